@@ -7,7 +7,7 @@ from typing import Any
 
 from faultlab.instruments.guard.launchers import Replace
 from faultlab.instruments.guard.monitor import monitor
-from faultlab.instruments.guard.untraced import untraced
+from faultlab.instruments.untraced import untraced
 
 _guarded_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 _guarded_nodes: weakref.WeakSet[Any] = weakref.WeakSet()

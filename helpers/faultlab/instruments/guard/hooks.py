@@ -8,10 +8,11 @@ from typing import Any
 
 from faultlab.evidence.report import Unchecked
 from faultlab.instruments.attach import after_import
-from faultlab.instruments.guard import graphs, launchers, untraced
+from faultlab.instruments.guard import graphs, launchers
+from faultlab.instruments.untraced import tell_dynamo
 
 _HOOKS: dict[str, tuple[Callable[[ModuleType, launchers.Replace], None], str]] = {
-    "torch": (untraced.tell_dynamo, "kernels launched after a graph break"),
+    "torch": (tell_dynamo, "kernels launched after a graph break"),
     "triton.backends.nvidia.driver": (launchers.hook_triton, "Triton's kernels"),
     "torch._inductor.runtime.static_triton_launcher": (launchers.hook_inductor, "kernels from torch.compile"),
     "torch.cuda.graphs": (graphs.hook_graphs, "CUDA graphs captured earlier"),

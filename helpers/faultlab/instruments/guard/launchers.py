@@ -17,7 +17,7 @@ from faultlab.errors import Inconclusive
 from faultlab.instruments.guard.assemble import cache_folder
 from faultlab.instruments.guard.monitor import monitor
 from faultlab.instruments.guard.twins import Original, Twin
-from faultlab.instruments.guard.untraced import untraced
+from faultlab.instruments.untraced import untraced
 
 Replace = Callable[[Any, str, Any], None]  # sets an attribute for as long as the guard is on
 _LEADING = 4  # Triton passes its metadata and hooks before the kernel's arguments

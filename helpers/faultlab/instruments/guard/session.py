@@ -19,9 +19,9 @@ from faultlab.instruments.guard import graphs
 from faultlab.instruments.guard.hooks import Hooks
 from faultlab.instruments.guard.monitor import Tally, monitor
 from faultlab.instruments.guard.twins import GAPS
-from faultlab.instruments.guard.untraced import untraced
 from faultlab.instruments.guard.violations import described
 from faultlab.instruments.reports import publish
+from faultlab.instruments.untraced import untraced
 
 WRITTEN_FOR = {"torch": "2.11", "triton": "3.6"}
 _POLL_SECONDS = 0.2

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from faultlab.instruments.streams.patching import uncompiled
+from faultlab.instruments.untraced import uncompiled
 
 Operand = tuple[Any, str | None, str | None]  # a tensor or a collection of them; its access; its argument's name
 

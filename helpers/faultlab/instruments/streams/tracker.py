@@ -13,8 +13,8 @@ import torch
 from faultlab.instruments.streams.cuda import Cuda
 from faultlab.instruments.streams.ledger import Block, Ledger, Race, Use
 from faultlab.instruments.streams.operations import Operand
-from faultlab.instruments.streams.patching import uncompiled
 from faultlab.instruments.streams.stacks import Stack, Stacks, by_instrument
+from faultlab.instruments.untraced import uncompiled
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 

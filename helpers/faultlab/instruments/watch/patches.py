@@ -10,14 +10,9 @@ from typing import Any
 import torch
 from torch._C._dynamo import eval_frame
 
+from faultlab.instruments.untraced import uncompiled
+
 Handler = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
-
-
-def hide_from_compiler(function: Callable[..., Any], *, and_callees: bool = False) -> None:
-    """Stop torch.compile from treating this function's frame as the program's."""
-    action = eval_frame._FrameAction
-    strategy = eval_frame._FrameExecStrategy(action.SKIP, action.SKIP if and_callees else action.DEFAULT)
-    eval_frame.set_code_exec_strategy(function.__code__, strategy)
 
 
 def intercept(owner: Any, name: str, handler: Handler) -> Callable[[], None]:
@@ -37,6 +32,6 @@ def intercept(owner: Any, name: str, handler: Handler) -> Callable[[], None]:
         if getattr(owner, name) is watched:
             setattr(owner, name, original)
 
-    hide_from_compiler(watched)
+    uncompiled(watched, and_callees=False)
     setattr(owner, name, watched)
     return undo

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from faultlab.instruments.untraced import uncompiled
 from faultlab.instruments.watch.layers import Layer
 from faultlab.instruments.watch.options import Options
-from faultlab.instruments.watch.patches import hide_from_compiler
 from faultlab.instruments.watch.scanner import BORROWED, MASKABLE, SCALED, UNTOUCHED, Label, Scanner
 
 _MAX_DEPTH = 8
@@ -147,18 +147,16 @@ class Taps:
         if label not in labels:
             labels.insert(0, label)
 
+    @uncompiled
     def _arrived(self, labels: list[Label], number: int | None, gradients: Any) -> None:
         gradient = gradients if number is None else gradients[number]
         if self.sampled and gradient is not None:
             self._scanner.scan(gradient, labels, self.gradient_traits | BORROWED)
 
+    @uncompiled
     def _accumulated(self, labels: tuple[Label], parameter: Tensor) -> None:
         if self.sampled and (gradient := parameter.grad) is not None:
             self._scanner.scan(gradient._values() if gradient.is_sparse else gradient, labels, self.gradient_traits)
 
     def scaled(self) -> None:
         self.gradient_traits = SCALED
-
-
-hide_from_compiler(Taps._arrived, and_callees=True)
-hide_from_compiler(Taps._accumulated, and_callees=True)
