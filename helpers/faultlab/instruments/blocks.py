@@ -1,9 +1,29 @@
 """How an instrument's `with` block ends, so that neither a finding nor a gap in its cover can be overlooked."""
 
 import warnings
+from abc import ABC, abstractmethod
+
+from faultlab.evidence.findings import Finding
+from faultlab.evidence.report import Report, Unchecked
 
 _SHOWN = 10
 _USERS_FRAME = 3  # above this module's function and the block's __exit__
+
+
+class Reporting(ABC):
+    """A block whose results can be read while it runs, and after."""
+
+    @property
+    @abstractmethod
+    def report(self) -> Report: ...
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.report.findings
+
+    @property
+    def unchecked(self) -> tuple[Unchecked, ...]:
+        return self.report.unchecked
 
 
 def listed(title: str, items: list[str]) -> str:

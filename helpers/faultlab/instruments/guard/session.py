@@ -14,7 +14,7 @@ from typing import Self
 from faultlab.errors import BadInput, FaultlabError, Inconclusive
 from faultlab.evidence.findings import Finding
 from faultlab.evidence.report import Report, Unchecked
-from faultlab.instruments.blocks import conclude, listed
+from faultlab.instruments.blocks import Reporting, conclude, listed
 from faultlab.instruments.guard import graphs
 from faultlab.instruments.guard.hooks import Hooks
 from faultlab.instruments.guard.monitor import Tally, monitor
@@ -106,7 +106,7 @@ def _try_canary(way: str) -> str | None:
     return None if caught == [0] else "the guard missed its planted fault"
 
 
-class guard:
+class guard(Reporting):
     """Check every global access of the Triton kernels launched in a `with` block, from any thread.
 
     A bad access is suppressed, and the block raises `OutOfBounds` as it ends; with `raise_on_finding=False` it warns
@@ -128,14 +128,6 @@ class guard:
         if running:
             _Session.update()
         return self._session.tally.report(complete=not running)
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.report.findings
-
-    @property
-    def unchecked(self) -> tuple[Unchecked, ...]:
-        return self.report.unchecked
 
     @untraced
     def __enter__(self) -> Self:

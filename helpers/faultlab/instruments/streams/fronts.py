@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from faultlab.errors import BadInput, FaultlabError, Inconclusive
 from faultlab.evidence.findings import Finding
 from faultlab.evidence.report import Report, Unchecked
-from faultlab.instruments.blocks import conclude, listed
+from faultlab.instruments.blocks import Reporting, conclude, listed
 from faultlab.instruments.reports import publish
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class StreamRace(FaultlabError):
         self.findings = findings
 
 
-class check_streams:
+class check_streams(Reporting):
     """Check that no GPU memory is reused, within a `with` block, before other streams are done with it.
 
     The block raises `StreamRace` as it ends; with `raise_on_finding=False` it warns instead. What could not be checked
@@ -43,14 +43,6 @@ class check_streams:
         if self._session is None:
             raise BadInput("this checker has not been entered; write `with faultlab.check_streams() as c:`")
         return self._session.report()
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.report.findings
-
-    @property
-    def unchecked(self) -> tuple[Unchecked, ...]:
-        return self.report.unchecked
 
     def __enter__(self) -> Self:
         if self._session and not self.report.complete:
