@@ -23,10 +23,6 @@ class Rate:
         return cls(sum(outcomes), len(outcomes))
 
     @property
-    def fraction(self) -> float:
-        return self.failures / self.runs
-
-    @property
     def interval(self) -> tuple[float, float]:
         """The exact (Clopper-Pearson) interval for independent runs. It stays honest at 0 failures."""
         tail = (1 - self.confidence) / 2
