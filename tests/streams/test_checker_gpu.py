@@ -283,6 +283,30 @@ def test_the_guard_and_the_watch_do_not_hide_a_race(tmp_path):
     assert "fill_(PAD_ID)" in script.read_text().splitlines()[finding.line - 1]
 
 
+EXPANDABLE = """
+import os
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+import torch
+anchor, donor = torch.zeros(1 << 20, device="cuda"), torch.zeros(1 << 24, device="cuda")  # in one segment
+side, address = torch.cuda.Stream(), donor.data_ptr()
+side.wait_stream(torch.cuda.current_stream())
+with torch.cuda.stream(side):
+    donor.fill_(1)
+while not torch._C._CudaStreamBase.query(side):  # unseen by the checker, so that the write cannot fault
+    pass
+del donor
+torch.cuda.empty_cache()
+assert torch.cuda.memory_stats()["num_device_free"]
+assert torch.zeros(1 << 24, device="cuda").data_ptr() == address
+"""
+
+
+def test_emptying_the_cache_of_expandable_segments_hides_no_race(tmp_path):
+    (tmp_path / "train.py").write_text(EXPANDABLE)
+    (finding,) = attached(["streams"], tmp_path, "train.py").findings
+    assert finding.function == "aten::fill_"
+
+
 COMPILED = """
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.Linear(64, 1)).cuda()

@@ -27,11 +27,14 @@ class Cuda:
         return stats["active"]["all"]["current"] - stats["allocation"]["all"]["current"]
 
     @staticmethod
-    def releases() -> int:
-        """How often the allocator has given memory back to the driver."""
-        if not torch.cuda.is_initialized():
-            return 0
-        return sum(torch._C._cuda_memoryStats(device)["num_device_free"] for device in range(torch.cuda.device_count()))
+    def releases() -> dict[tuple[int, str], int]:
+        """By device, how often the allocator has given memory back: in "any" way, and by "cudaFree"."""
+        counts = {}
+        for device in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
+            stats = torch._C._cuda_memoryStats(device)
+            counts[device, "any"] = stats["num_device_free"]
+            counts[device, "cudaFree"] = stats["segment"]["all"]["freed"]  # expandable segments are not counted here
+        return counts
 
 
 def obstacle() -> str | None:

@@ -121,9 +121,17 @@ class Ledger:
         block.uses = {}
 
     def memory_released(self) -> None:
-        """Memory went back to the driver, which waits for the GPU first."""
+        """Memory went back to the driver through cudaFree, which waits for the GPU first."""
         self._at_risk = []
         self._freed.clear()
+
+    def memory_unmapped(self) -> None:
+        """Pages of an expandable segment went back. The allocator waits for their home first, and no other stream."""
+        self._freed.clear()
+        self._prune()
+
+    def is_at_risk(self, block: Block) -> bool:
+        return block in self._at_risk
 
     def _prune(self) -> None:
         self._at_risk = [old for old in list(self._at_risk) if not old.blamed and self.pending(old, old.home)]

@@ -273,14 +273,19 @@ class Tracker:
         return stream
 
     def _report(self, races: list[Race]) -> None:
-        if races and not self._check_releases():
-            for race in races:
-                if not race.old.blamed:
-                    self._ledger.blame(race)
-                    self._on_race(race)
+        if races and self._check_releases():
+            races = [race for race in races if self._ledger.is_at_risk(race.old)]
+        for race in races:
+            if not race.old.blamed:
+                self._ledger.blame(race)
+                self._on_race(race)
 
     def _check_releases(self) -> bool:
         before, self._releases = self._releases, self._cuda.releases()
-        if self._releases != before:
+        # A count that falls to zero has been reset by the program.
+        ways = {key[1] for key, count in self._releases.items() if count and count != before.get(key)}
+        if "cudaFree" in ways:
             self._ledger.memory_released()
-        return self._releases != before
+        elif ways:
+            self._ledger.memory_unmapped()
+        return bool(ways)
