@@ -16,7 +16,7 @@ import faultlab
 from faultlab.errors import BadInput
 from faultlab.instruments import attach
 from faultlab.instruments.streams import gpu_trace, stacks
-from faultlab.instruments.streams.kernels import pointer_accesses
+from faultlab.instruments.streams.kernels import launches, pointer_accesses
 from faultlab.instruments.streams.operations import Operations
 from faultlab.instruments.streams.patching import wrapped
 from faultlab.readers.report import read_reports
@@ -131,6 +131,34 @@ def test_which_arguments_a_triton_kernel_writes(tmp_path, monkeypatch):
     accesses = pointer_accesses(triton.compile(ASTSource(kernel, signature), GPUTarget("cuda", 90, 32)).asm["ttir"])
     assert [accesses[name] for name in list(signature)[:4]] == ["read", "read", "write", "write"]
     assert pointer_accesses("") == {}
+
+
+@triton.jit
+def tuples(mixed, mixed_0, sources):
+    tl.store(mixed[1], tl.load(mixed[0]) + tl.load(mixed_0) + tl.load(sources[0]) + tl.load(sources[1]))
+
+
+def test_a_tuple_has_an_access_only_if_its_tensors_agree(tmp_path, monkeypatch):
+    """The IR calls the second tensor of `mixed` %mixed_0, and renames the argument of that name."""
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    signature = {"mixed": ("*fp32", "*fp32"), "mixed_0": "*fp32", "sources": ("*fp32", "*fp32")}
+    ttir = triton.compile(ASTSource(tuples, signature), GPUTarget("cuda", 90, 32)).asm["ttir"]
+    assert pointer_accesses(ttir) == {"mixed_0": "read", "sources": "read"}
+
+
+def test_inductor_passes_a_kernel_no_constexpr(monkeypatch):
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    @triton.jit
+    def handwritten(BLOCK: tl.constexpr, in_ptr0, out_ptr0):
+        pass
+
+    monkeypatch.setattr(CachingAutotuner, "run", lambda *args, stream: None)
+    tuner, heard = CachingAutotuner.__new__(CachingAutotuner), []
+    tuner.fn, tuner.mutated_arg_names = handwritten, []
+    with launches(lambda name, stream, operands: heard.extend(operands)):
+        tuner.run("source", "target", 8, stream=0)  # the grid follows the kernel's own arguments
+    assert heard == [("source", "read", "in_ptr0"), ("target", "write", "out_ptr0"), (8, None, None)]
 
 
 def test_a_block_with_no_gpu_work_is_not_called_clean():

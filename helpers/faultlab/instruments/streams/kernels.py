@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from faultlab.instruments.attach import after_import
 from faultlab.instruments.streams.operations import Operand
@@ -14,6 +15,9 @@ from faultlab.instruments.streams.stacks import is_instrument
 _TRITON = "triton.compiler.compiler"
 _INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 _VALUE = re.compile(r"%[\w.$-]+")
+_POINTER = re.compile(
+    r'(%[\w.$-]+): !tt\.(?:ptr|tensordesc)(?:[^%]*?loc\("([^".]+)[^"]*"\()?'
+)  # and its name in Python
 _WRITE = re.compile(r"\btt\.(?:store|atomic_\w+|descriptor_(?:store|reduce|scatter))\b[^%]*(%[\w.$-]+)")
 
 
@@ -21,6 +25,7 @@ _WRITE = re.compile(r"\btt\.(?:store|atomic_\w+|descriptor_(?:store|reduce|scatt
 def launches(launched: Callable[[str, int, list[Operand]], None]) -> Iterator[None]:
     """Call `launched(kernel name, stream handle, operands)` for each launch, Inductor's included."""
     accesses: dict[str, dict[str, str]] = {}
+    passed: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()  # by Inductor, which leaves out constexprs
 
     # Every way to launch a compiled kernel asks it for this first, and here the arguments are still tensors.
     def triton_launch(original: Any, kernel: Any, grid: Any, stream: int, *args: Any) -> Any:
@@ -38,7 +43,10 @@ def launches(launched: Callable[[str, int, list[Operand]], None]) -> Iterator[No
             written = "out_ptr" in name or name in tuner.mutated_arg_names
             return "write" if written else "read" if name.startswith("in_ptr") else None
 
-        launched(tuner.fn.__name__, stream, _operands(args, tuner.fn.arg_names, access))
+        if (names := passed.get(tuner)) is None:
+            constants = {p.name for p in getattr(tuner.fn, "params", ()) if p.is_constexpr}  # none if interpreted
+            names = passed[tuner] = [name for name in tuner.fn.arg_names if name not in constants]
+        launched(tuner.fn.__name__, stream, _operands(args, names, access))
         return original(tuner, *args, stream=stream, **kwargs)
 
     with ExitStack() as hooks:
@@ -63,8 +71,8 @@ def pointer_accesses(ttir: str) -> dict[str, str]:
     """Whether a kernel writes or only reads each pointer argument. Those that its IR leaves in doubt are left out."""
     _, _, kernel = ttir.partition("tt.func public")
     signature, *body = kernel.split("\n")
-    arguments = _VALUE.findall(signature)
-    origins = {argument: {argument} for argument in re.findall(r"(%[\w.$-]+): !tt\.(?:ptr|tensordesc)", signature)}
+    arguments = {value: name or value[1:] for value, name in _POINTER.findall(signature)}
+    origins = {value: {value} for value in arguments}
     written: set[str] = set()
     doubt = False
     for line in body:
@@ -80,7 +88,10 @@ def pointer_accesses(ttir: str) -> dict[str, str]:
             sources = [origins.get(value, set()) for value in _VALUE.findall(operands)]
             for result in _VALUE.findall(results):
                 origins[result] = set().union(*sources) if "scf." not in operands else set()
-    return {name[1:]: "write" if name in written else "read" for name in arguments if name in written or not doubt}
+    kinds: dict[str, set[str]] = {}  # the pointers of a tuple share its name
+    for value, name in arguments.items():
+        kinds.setdefault(name, set()).add("write" if value in written else "doubt" if doubt else "read")
+    return {name: kind.pop() for name, kind in kinds.items() if kind in ({"read"}, {"write"})}
 
 
 def _operands(args: tuple[Any, ...], names: list[str], access: Callable[[str], str | None]) -> list[Operand]:
