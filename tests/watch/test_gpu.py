@@ -104,6 +104,21 @@ def test_a_late_write_is_traced_to_its_donor(watch, log, tmp_path, lands):
     assert json.loads(history)["version"] == 1 and read_snapshot(history, "history").allocations
 
 
+def test_the_programs_own_short_history_names_no_donor_and_stays_on(watch):
+    model = nn.Linear(8192, 8).cuda()
+    features = torch.ones(256, 8192, device="cuda")
+    features.view(torch.int32)[64:96] = -1
+    try:
+        with watch(model, **EVERYTHING) as watcher, torch.no_grad():
+            torch.cuda.memory._record_memory_history("state")
+            model(features)
+        assert torch._C._cuda_isHistoryEnabled()
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+    assert (watcher.diagnosis.cause, watcher.diagnosis.donor) == ("foreign write", None)
+    assert [item.what for item in watcher.report.unchecked] == ["the block's last owner"]
+
+
 def test_layers_on_two_streams_keep_their_order(watch):
     class Forked(nn.Sequential):
         def forward(self, x):

@@ -1,6 +1,7 @@
 """The caching allocator's history, and the earlier owner of a bad tensor's block."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,11 +10,13 @@ from faultlab.analysis import block_history
 from faultlab.evidence.allocations import AllocatorHistory, Moment
 from faultlab.evidence.findings import Frame, Site
 from faultlab.evidence.watch import HISTORY_FORMAT, VERSION, Donor, Record
+from faultlab.instruments.watch.patches import intercept
 from faultlab.instruments.watch.scanner import CONTIGUOUS, Scan
 
 MAX_EVENTS = 200_000  # held in memory
 KEPT_EVENTS = 1000  # written out: this many before the scan, and as many of the block's own
 _MAX_FRAMES = 24
+_SETTERS = ("_record_memory_history_impl", "_record_memory_history_legacy")  # behind _record_memory_history
 
 
 class History:
@@ -21,12 +24,16 @@ class History:
 
     def __init__(self) -> None:
         self._wanted, self._ours = True, False
+        memory = torch.cuda.memory
+        self._undo = [intercept(memory, name, self._set) for name in _SETTERS if hasattr(memory, name)]
         torch.cuda._lazy_call(self._start)
 
     def stop(self) -> None:
         if self._ours and torch.cuda.is_initialized():  # it is not, in a forked child
             torch.cuda.memory._record_memory_history(None)
         self._wanted = self._ours = False
+        while self._undo:
+            self._undo.pop()()
 
     def around(self, record: Record, scan: Scan) -> tuple[dict[str, Any], Donor | None]:
         """The events that bear on a bad tensor, in the layout of PyTorch's snapshots, and the donor among them."""
@@ -45,6 +52,11 @@ class History:
             return snapshot, None
         sites = _site("allocation", donor.allocated), _site("free", donor.freed), _site("reuse", victim.allocated)
         return snapshot, Donor(donor.address, donor.size, donor.stream, *sites)
+
+    def _set(self, original: Callable[..., Any], enabled: Any, args: Any, kwargs: Any) -> None:
+        """The recording belongs to whoever set it last, as stopping it also empties it."""
+        original(enabled, *args, **kwargs)
+        self._ours = False
 
     def _start(self) -> None:
         with contextlib.suppress(RuntimeError):  # an allocator with no history; `around` fails too, and is reported

@@ -163,6 +163,9 @@ class Journal:
             world_size=self._world_size,
             scaler_failed=self.scaler_failed,
         )
+        if snapshot and not donor and diagnosis.cause == FOREIGN:
+            why = "the block had none, or the history is too short or was turned off by the program"
+            self.note_unchecked("the block's last owner", why)
         if self.files:
             if snapshot and (not self.diagnoses or diagnosis.cause == FOREIGN):
                 self.files.write("allocator.json", json.dumps(snapshot).encode())
