@@ -1,4 +1,4 @@
-"""What `explain --json` and `check --json` print, and what their notebooks keep beside them."""
+"""The findings that `--json` prints, and that the notebooks of `explain` and `check` keep beside them."""
 
 import json
 import types
@@ -17,14 +17,14 @@ STAGE_KEYS = {"stage": str, "result": str, "runs": int, "seconds": int | float}
 def read_conclusion(content: bytes | str, name: str) -> Conclusion:
     try:
         data = json.loads(content)
-        if data["format"] != FORMAT:
+        if data.get("format", FORMAT) != FORMAT:  # the instruments' commands name none
             raise ValueError(f"its format is {data['format']!r}")
         version = data["schema"]
         if version <= VERSION:
             conclusion = Conclusion(
                 tuple(map(Finding.from_json, data["findings"])),
                 tuple(Unchecked(item["what"], item["why"]) for item in data["unchecked"]),
-                tuple(data["notes"]),
+                tuple(data.get("notes", ())),
                 data["inconclusive"],
                 tuple({"instrument": row["instrument"], "records": row["records"]} for row in data.get("traces", ())),
                 tuple(data.get("stages", ())),

@@ -42,10 +42,12 @@ def explain(source: Source, *more: Source) -> Explanation:
 
     Raises BadInput if nothing can be read. Text with no crash report in it gives no findings, and `inconclusive`.
     """
-    readings, refusals = [], []
+    readings: list[Reading] = []
+    refusals = []
     for item in [item for given in (source, *more) for item in _expand(given)]:
         try:
-            readings.append(_read(item))
+            reading = _read(item)
+            readings += [*reading.reports, reading]
         except FaultlabError as error:  # one rank's empty log should not hide the others
             refusals.append(error)
     if not readings:

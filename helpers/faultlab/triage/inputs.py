@@ -1,18 +1,19 @@
 """Telling by its content what a file is, and handing it to its reader."""
 
 import io
+import json
 import re
 import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from faultlab.errors import BadInput
 from faultlab.evidence.conclusion import Conclusion
 from faultlab.evidence.report import Unchecked
-from faultlab.readers import packing
+from faultlab.readers import packing, pasted
 from faultlab.readers.logs import Log, read_log
 from faultlab.show.text import counted
 
@@ -31,6 +32,7 @@ class Reading(NamedTuple):
     conclusion: Conclusion
     excerpt: str = ""  # the lines that the findings came from
     path: Path | None = None
+    reports: tuple[Any, ...] = ()  # a Reading for each of our own that a log holds
 
 
 def read_path(path: Path) -> Reading:
@@ -60,8 +62,15 @@ def _read(stream: IO[bytes], path: Path | None, name: str, nesting: int = 0) -> 
     start = head.decode(encoding or "latin-1", "replace").lstrip("\ufeff \t\r\n")
     if not start and len(head) < HEAD_BYTES:
         raise BadInput(f"{name} is empty")
-    if ours := _OUR_FORMAT.match(start):
-        return _read_ours(ours[1], _whole(head, stream, name), name)
+    if form := ours[1] if (ours := _OUR_FORMAT.match(start)) else pasted.form_of(start):
+        content = _whole(head, stream, name)
+        try:
+            return _read_ours(form, content, name)
+        except BadInput as error:
+            is_followed = isinstance(error.__cause__, json.JSONDecodeError) and error.__cause__.msg == "Extra data"
+            if not (is_followed and encoding):
+                raise
+        return _read_text(packing.decode(head, io.BytesIO(content[len(head) :]), encoding), name)
     if packing.is_archive(head):
         raise BadInput(f"{name} is an archive; unpack it, and name the files or the folder")
     if encoding is None or packing.compression(head) or start.startswith(("{", "\ufffd", "\x7fELF", "PAR1")):
@@ -69,10 +78,24 @@ def _read(stream: IO[bytes], path: Path | None, name: str, nesting: int = 0) -> 
             return reading
         if encoding is None:
             raise BadInput(f"{name} is binary, and not a GPU core dump, a trace or an allocator snapshot")
+    return _read_text(packing.decode(head, stream, encoding), name)
+
+
+def _read_text(pieces: Iterable[str], name: str) -> Reading:
+    """A log, with any of our own reports that stand in it."""
+    sieve = pasted.Sieve()
     try:
-        return from_log(read_log(packing.decode(head, stream, encoding)), name)
+        log = read_log(sieve.rest(pieces))
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from error
+    reports = []
+    for form, text in sieve.reports:
+        try:
+            reports.append(_read_ours(form, text.encode(errors="replace"), f"the JSON in {name}"))
+        except BadInput as error:  # the rest of the log is still worth reading
+            unread = Unchecked(f"part of {name}", str(error))
+            reports.append(Reading("report", Conclusion(unchecked=(unread,), inconclusive=str(error))))
+    return from_log(log, name, may_be_silent=bool(reports))._replace(reports=tuple(reports))
 
 
 def _read_structured(head: bytes, stream: IO[bytes], path: Path | None, name: str, nesting: int) -> Reading | None:
@@ -172,7 +195,7 @@ def _from_watch(log: "WatchLog") -> Reading:
     return Reading("watch", Conclusion(tuple(log.findings), (*log.unchecked, *unfinished), (note,), doubt))
 
 
-def from_log(log: Log, name: str) -> Reading:
+def from_log(log: Log, name: str, *, may_be_silent: bool = False) -> Reading:
     def said(*topics: str) -> list[str]:
         return [f"{remark.tool}: {remark.text}" for remark in log.remarks if remark.topic in topics]
 
@@ -181,7 +204,7 @@ def from_log(log: Log, name: str) -> Reading:
         doubt = f"the tool could not do its work ({said('failed')[0]})"
     elif said("errors"):
         doubt = f"{name} counts errors but does not hold their reports ({said('errors')[0]})"
-    elif not said("clean"):
+    elif not said("clean") and not may_be_silent:
         doubt = f"no crash report was recognised in {name}. To collect one, run: faultlab check -- COMMAND"
     notes = said("note", "failed") if log.findings else said("note", "clean")
     return Reading("log", Conclusion(log.findings, tuple(_blind_spots(log)), tuple(notes), doubt), log.excerpt)

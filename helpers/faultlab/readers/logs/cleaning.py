@@ -8,7 +8,7 @@ BLANK_MARK = "=="  # what is left of a line that held only a tool's margin, whic
 _ESCAPE = re.compile(
     r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|␛|\ufffd)\[[0-9;?]{0,40}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)"
 )
-_INVISIBLE = {0xFEFF: None, 0x200B: None, 0: None, 0xA0: " ", 0x202F: " ", 0x201C: '"', 0x201D: '"', 0x2019: "'"}
+_INVISIBLE = {0xFEFF: None, 0x200B: None, 0: None, 0x201C: '"', 0x201D: '"', 0x2019: "'"}
 _TIME = r"\d\d?:\d\d:\d\d(?:[.,:]\d+)?(?:Z|[ ]?[+-]\d\d:?\d\d|[ ]UTC)?"
 _DATE = r"(?:(?:\d{4}[-/])?\d\d[-/]\d\d|[A-Z][a-z]{2}[ ]+\d\d?)"
 _LEVEL = r"(?:TRACE|DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"

@@ -50,7 +50,7 @@ def gather(pieces: Iterable[str], grammars: Sequence[Grammar]) -> Iterator[Recor
     gatherer = _Gatherer(grammars)
     keywords = {keyword for grammar in grammars for keyword in grammar.keywords}
     position = 0
-    for block in map(unquote, map(rejoin, _blocks(pieces))):
+    for block in map(unquote, map(rejoin, blocks(pieces))):
         # Most of a log is the program's own output, which a search for keywords skips without reading by the line.
         openings = iter(_lines_with(keywords, block))
         start = 0
@@ -66,7 +66,7 @@ def gather(pieces: Iterable[str], grammars: Sequence[Grammar]) -> Iterator[Recor
     yield from gatherer.open
 
 
-def _blocks(pieces: Iterable[str]) -> Iterator[str]:
+def blocks(pieces: Iterable[str]) -> Iterator[str]:
     """Runs of whole lines, each ended by a newline. A progress bar's return or a Markdown fence ends one too."""
     rest = ""
     for piece in pieces:
@@ -74,7 +74,8 @@ def _blocks(pieces: Iterable[str]) -> Iterator[str]:
             text = rest + piece[offset : offset + MAX_LINE]
             if "\r" in text:
                 text = text.replace("\r\n", "\n").replace("\r", "\n")
-            text = text.replace("```", "\n")
+            # No-break spaces go before any line is cleaned, as they would hide keywords from the search.
+            text = text.replace("```", "\n").replace("\xa0", " ").replace("\u202f", " ")
             if len(text) > MAX_LINE and text.find("\n", 0, MAX_LINE + 1) < 0:
                 raise BadInput(f"a line is longer than the limit of {MAX_LINE:,} characters; is this a log?")
             end = text.rfind("\n") + 1
