@@ -68,6 +68,17 @@ def test_each_prefix_on_every_log(prefix):
         assert read_findings(prefixed(text, prefix)) == read_findings(text), name
 
 
+def test_no_break_spaces_from_a_web_page():
+    for name, text in LOGS.items():
+        assert read_findings(text.replace(" ", "\xa0")) == read_findings(text), name
+
+
+def test_a_space_in_a_folders_name():
+    for name in "asan_freed", "asan_leak":
+        (found,), (plain,) = read_findings(LOGS[name].replace("/src/", "/My Drive/é 2/")), read_findings(LOGS[name])
+        assert (found.function, found.file) == (plain.function, "/My Drive/é 2/host_faults.cpp")
+
+
 @quick
 @given(logs, st.lists(st.sampled_from([prefix for prefix in PREFIXES if prefix != "{n:>4} "]), min_size=2, max_size=4))
 def test_stacked_prefixes(name, prefixes):

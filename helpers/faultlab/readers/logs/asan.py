@@ -17,7 +17,8 @@ _ACCESS = re.compile(rf"(READ|WRITE) of size (\d{{1,18}}) at ({HEX})|caused by a
 _FRAME = re.compile(rf"\\?#?(?:\d{{1,4}} +)?{HEX} +(?:in |(?=\())(.*)")
 _PLACE = re.compile(
     rf"(?:^| )(?:\((?P<module>[^()]+)\+{HEX}\)"
-    r"|(?P<file>(?:[A-Za-z]:)?[^\s:()]+):(?P<line>\d{1,9})(?::\d+)?|(?P<path>\.*/\S+))$"
+    r"|(?P<file>(?:[A-Za-z]:)?(?:\.*[/\\][^:()]{1,300}|[^\s:()]+))"  # with spaces, if / or ./ starts it
+    r":(?P<line>\d{1,9})(?::\d+)?|(?P<path>\.*/\S+))$"
 )
 _REGION = re.compile(
     rf"is located (?P<gap>{NUMBER}) bytes (?P<side>after|before|inside|to the right of|to the left of)"
