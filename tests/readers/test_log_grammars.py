@@ -175,6 +175,10 @@ STOP = "0x00007fffd1 in scale<<<(8,1,1),(64,1,1)>>> (x=0x7f00, n=3) at /src/k.cu
         ('Thread 1 "a" received signal CUDA_EXCEPTION_14, Warp Illegal Address.\n', "illegal_address"),
         ("Program received signal CUDA_EXCEPTION_6, Warp Misaligned Address.\n", "misaligned"),
         ("CUDA Exception: Warp Illegal Instruction\n", "illegal_instruction"),
+        ("CUDA Exception: Warp Misaligned Register\n", "illegal_instruction"),
+        ("CUDA Exception: Warp Out of Range Register\n", "illegal_instruction"),
+        ("CUDA Exception: Warp PC Overflow\n", "illegal_instruction"),
+        ("CUDA Exception: Warp Barrier Arrival Mismatch\n", "barrier"),
     ],
 )
 def test_cuda_gdb_needs_only_the_header_or_the_signal(opening, kind):
@@ -207,6 +211,20 @@ def test_a_core_may_name_a_cluster():
         "CUDA Exception: Warp Illegal Address\n#0  " + STOP
     )
     assert (found.thread, found.block, found.function) == ((5, 0, 0), None, "scale")
+
+
+@pytest.mark.parametrize("trigger", ["", "  __assertfail"])
+@pytest.mark.parametrize("order", ["{focus}\n{exception}", "{exception}{focus}"])
+def test_a_core_names_an_assert_in_words_of_its_own(order, trigger):
+    exception = f"Assertion failed.\nThe exception was triggered at PC 0x7fffc0{trigger}\n"
+    found = only(order.format(focus=FOCUS.replace("Switching focus", "Current focus set"), exception=exception) + STOP)
+    assert (found.kind, found.thread, *place(found)) == ("device_assert", (33, 0, 0), "scale", "/src/k.cu", 15)
+
+
+def test_a_host_program_may_say_the_same_words():
+    assert read_findings("Assertion failed.\n") == []
+    assert only("Assertion failed.\n" + SIGNAL + BACKTRACE) == only(SIGNAL + BACKTRACE)
+    assert only("Assertion failed.\nCUDA Exception: Warp Illegal Address\n" + FOCUS + STOP).kind == "illegal_address"
 
 
 def test_stopping_at_a_breakpoint_is_not_a_fault():

@@ -15,7 +15,7 @@ import zstandard
 
 import faultlab
 from faultlab import toolchains
-from faultlab.errors import BadInput
+from faultlab.errors import BadInput, Inconclusive
 from faultlab.evidence.conclusion import VERSION
 from faultlab.readers import packing
 from faultlab.readers.logs.folding import MAX_FINDINGS
@@ -192,6 +192,14 @@ def test_a_real_gpu_core_opens_with_no_gpu_unless_it_is_cut_short(tmp_path):
     assert found.instruction.startswith("UTMALDG.2D")
     with pytest.raises(BadInput, match="may be cut short"):
         faultlab.explain(saved(tmp_path, core[: len(core) // 4]))
+
+
+def test_a_gpu_core_with_no_running_kernel_is_not_called_damaged(tmp_path, monkeypatch):
+    debugger = saved(tmp_path, "#!/bin/sh\necho 'warning: No CUDA focus could be set' >&2\n", "cuda-gdb")
+    debugger.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(Inconclusive, match="no exception was raised"):
+        faultlab.explain(saved(tmp_path, b"\x7fELF\2\1\1\x33" + bytes(8) + b"\x04\0\xbe\0" + bytes(200)))
 
 
 @pytest.mark.live

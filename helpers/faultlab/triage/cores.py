@@ -29,7 +29,7 @@ def read_core(path: Path, name: str) -> Log:
     log = read_log([done.output])
     if log.findings:
         return log
-    if "focus set" in done.output:
+    if "focus set" in done.output or "No CUDA focus could be set" in done.output:  # the latter, with no live warp
         raise Inconclusive(f"{name} is a GPU core dump in which no exception was raised; open it with cuda-gdb")
     said = next((line for line in done.stderr.splitlines() if line.strip()), done.ending)
     raise BadInput(f"cuda-gdb cannot open {name}, which may be cut short or from a newer driver: {said[:200]}")

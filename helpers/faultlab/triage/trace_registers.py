@@ -27,8 +27,10 @@ from faultlab.readers.ptx import read_ptx
 from faultlab.triage import trace_addresses
 from faultlab.triage.traced import Code, Traced, no_match, read_code, short_name, unused_stem
 
-_KINDS = {4: "illegal_instruction", 6: "misaligned", 12: "device_assert"}
-_KINDS |= dict.fromkeys((1, 5, 7, 10, 14), "illegal_address")
+# By the number in cuda-gdb's CUDA_EXCEPTION_N, which `info signals` lists.
+_KINDS = {6: "misaligned", 12: "device_assert", 31: "barrier"}
+_KINDS |= dict.fromkeys((1, 5, 7, 10, 14, 18, 29, 30), "illegal_address")
+_KINDS |= dict.fromkeys((4, 8, 23, 24, 25, 26, 27, 28), "illegal_instruction")
 
 
 @dataclass(frozen=True)

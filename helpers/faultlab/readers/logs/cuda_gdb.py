@@ -9,7 +9,8 @@ from faultlab.readers.logs import symbols
 from faultlab.readers.logs.gdb_frames import read_stack
 from faultlab.readers.logs.symbols import HEX, TRIPLE
 
-SIGNAL_STAGE, FOCUS_STAGE = 2, 3
+TRIGGER_STAGE, SIGNAL_STAGE, FOCUS_STAGE = 1, 2, 3
+ASSERT_HEADER = "Assertion failed."  # in place of "CUDA Exception"; a host program may print the same
 
 _HEADER = re.compile(r"CUDA Exception: (.+)")
 _TRIGGER = re.compile(rf"exception was triggered at PC ({HEX})(.*)")
@@ -19,10 +20,13 @@ _SOURCE = re.compile(r"(?:\(|(?:^| )(?:at|in) |^| )((?:[A-Za-z]:)?[^\s():]+):(\d
 _INSTRUCTION = re.compile(rf"(?P<marks>[*=> ]*)(?P<pc>{HEX})(?: <.*?(?:\+(?P<offset>\d{{1,9}}))?>)?:\s+(?P<text>.*)")
 _KINDS = (
     ("misaligned pc", "illegal_instruction"),
+    ("pc overflow", "illegal_instruction"),
+    ("register", "illegal_instruction"),
     ("misaligned", "misaligned"),
     ("illegal instruction", "illegal_instruction"),
     ("invalid pc", "illegal_instruction"),
     ("assert", "device_assert"),
+    ("barrier", "barrier"),
     ("address", "illegal_address"),
     ("mmu fault", "illegal_address"),
 )
@@ -52,7 +56,9 @@ def parse(lines: list[str]) -> Iterator[Finding]:
     named = header or signal
     if named:
         exception = named[1].strip(" .")
-    elif any("assert" in (frame.function or "") for frame in frames):
+    elif any("assert" in (frame.function or "") for frame in frames) or (
+        ASSERT_HEADER in lines and (trigger or is_core(lines))
+    ):
         exception = "Warp Assert"
     elif trigger:
         exception = "an exception; the line that names it is missing"
@@ -63,7 +69,9 @@ def parse(lines: list[str]) -> Iterator[Finding]:
     place = symbols.culprit(frames)
     facts: dict[str, Any] = {}
     if trigger:
-        place = _triggered_place(trigger[2], place)
+        triggered = _triggered_place(trigger[2], place)
+        is_runtime = kind == "device_assert" and (triggered.function or "").startswith("__assert")
+        place = place if is_runtime and place.function else triggered
         facts.update(_instruction(lines, int(trigger[1], 16)))
     else:
         facts.update(_instruction(lines, None))

@@ -27,6 +27,7 @@ def _opens(line: str) -> object:
     return (
         _SIGNAL.search(line)
         or cuda_gdb.stage(line) is not None
+        or line == cuda_gdb.ASSERT_HEADER
         or (line.startswith("#") and is_frame(line))
         or ("0x" in line and is_frame(line))
         or _BREAKPOINT.search(line)
@@ -38,6 +39,8 @@ def _stage(line: str) -> int | None:
     """Where a line comes in the account of one stop. A line that goes back a stage begins the next stop."""
     if (stage := cuda_gdb.stage(line)) is not None:
         return stage
+    if line == cuda_gdb.ASSERT_HEADER:
+        return 0
     if _SIGNAL.search(line):
         return cuda_gdb.SIGNAL_STAGE
     return 9 if is_frame(line) or _INSTRUCTION.match(line) or _FAULT_ADDRESS.search(line) else None
@@ -47,6 +50,8 @@ def _continues(line: str, record: list[str]) -> bool:
     stage = _stage(line)
     if stage is None or _EXITED.search(record[0]):
         return False
+    if record == [cuda_gdb.ASSERT_HEADER]:
+        return stage in (cuda_gdb.TRIGGER_STAGE, cuda_gdb.FOCUS_STAGE)
     if stage >= cuda_gdb.FOCUS_STAGE:
         return True
     if "terminated with" in line and any("received signal" in earlier for earlier in record[:4]):
@@ -102,7 +107,17 @@ def _host_fault(lines: list[str]) -> Finding | None:
 
 
 GRAMMAR = Grammar(
-    keywords=(" signal ", "CUDA Exception", "triggered at", "focus ", "0x", "#", "reakpoint ", "exited normally"),
+    keywords=(
+        " signal ",
+        "CUDA Exception",
+        "triggered at",
+        "focus ",
+        "0x",
+        "#",
+        "reakpoint ",
+        "exited normally",
+        cuda_gdb.ASSERT_HEADER,
+    ),
     opens=_opens,
     continues=_continues,
     parse=_parse,
