@@ -1,5 +1,6 @@
 """How we call the stock tools. Each function takes a command and returns it as run under one tool."""
 
+import shlex
 from collections.abc import Sequence
 
 Words = tuple[str, ...]
@@ -18,8 +19,13 @@ def valgrind(command: Words, options: Sequence[str] = ()) -> Words:
 
 def debugger(name: str, command: Words, commands: Sequence[str], env: dict[str, str] | None = None) -> Words:
     """gdb or cuda-gdb. `env` is set for the program alone, so that an LD_PRELOAD stays out of the debugger."""
-    variables = [f"set environment {variable}={value}" for variable, value in (env or {}).items()]
-    setup = ["set startup-with-shell off", *variables] if variables else []
+    variables = [f"{variable}={value}" for variable, value in (env or {}).items()]
+    if not variables:
+        setup = []
+    elif all(shlex.quote(word) == word for word in command[1:]):
+        setup = ["set startup-with-shell off", *(f"set environment {variable}" for variable in variables)]
+    else:  # gdb escapes these arguments for a shell even where it starts none
+        setup = [f"set exec-wrapper env {shlex.join(variables)}"]
     return (name, *_batch([*setup, *commands]), "--args", *command)
 
 

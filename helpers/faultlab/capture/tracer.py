@@ -39,8 +39,10 @@ def ask_debugger(
     answer.unlink(missing_ok=True)
     program, *arguments = _executable(command)
     redirected = f"{shlex.join(arguments)} < /dev/null > {shlex.quote(str(stdout))} 2> {shlex.quote(str(stderr))}"
-    asked.write_text(json.dumps({**request, "arguments": redirected}))
     env = with_tools(dict(os.environ), ["cuda-gdb"])
+    if "\n" in redirected:  # it would end the debugger's command, so the shell puts it back between the quoted parts
+        redirected, env["FAULTLAB_NEWLINE"] = redirected.replace("\n", "'\"$FAULTLAB_NEWLINE\"'"), "\n"
+    asked.write_text(json.dumps({**request, "arguments": redirected}))
     # Programs are killed at the fault, so nothing may wait in a buffer.
     env |= {"FAULTLAB_REGISTERS": str(asked), "SHELL": "/bin/sh", "PYTHONUNBUFFERED": "1", "DEBUGINFOD_URLS": ""}
     done = process.run([debugger, "-nx", "-batch", "-x", DEBUGGER_SCRIPT, program], env=env, timeout=timeout)
