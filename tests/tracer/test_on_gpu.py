@@ -109,6 +109,11 @@ def test_each_replay_of_a_graph_is_a_launch(traced, kernels):
     assert (trace.records.groupby("launch").size().tolist(), trace.findings[0].count) == ([64] * 3, 6)
 
 
+def test_a_filter_that_is_only_in_the_demangled_name_follows_a_graph(traced, kernels):
+    records = traced(kernels, "graph", options=["--kernel-filters", "copy_floats(float"]).trace.records
+    assert (len(records), records.sass.notna().all()) == (3 * 64, True)
+
+
 @pytest.mark.parametrize("ending", ["abort", "_exit"])
 def test_the_trace_survives_a_fault_and_what_follows(traced, kernels, ending):
     run = traced(kernels, "scatter", ending)

@@ -105,6 +105,17 @@ class Tracer {
     return result;
   }
 
+  // A cubin holds mangled names only, in which a filter such as ns::copy is not to be found.
+  bool may_hold_match(const string& cubin) const {
+    if (mentions_filter(cubin)) return true;
+    auto is_cxx = [](const string& name) { return name.find_first_of(":<>()*& ") != string::npos; };
+    if (std::none_of(filters_.begin(), filters_.end(), is_cxx)) return false;
+    const string start("\0_Z", 3);
+    for (size_t at = cubin.find(start); at != string::npos; at = cubin.find(start, at + 1))
+      if (mentions_filter(demangled(cubin.c_str() + at + 1))) return true;
+    return false;
+  }
+
   void on_driver_call(Sanitizer_CallbackId id, const Sanitizer_CallbackData& call) {
     if (call.callbackSite == SANITIZER_API_ENTER) {
       if (id == SANITIZER_CBID_DRIVER_API_cuGraphLaunch || id == SANITIZER_CBID_DRIVER_API_cuGraphLaunch_ptsz)
@@ -141,6 +152,7 @@ class Tracer {
       case SANITIZER_CBID_RESOURCE_DEVICE_MEMORY_ALLOC:
       case SANITIZER_CBID_RESOURCE_HOST_MEMORY_ALLOC:
       case SANITIZER_CBID_RESOURCE_MEMORY_ALLOC_ASYNC:
+      case 28:  // MEMPOOL_IMPORT_POINTER, which the headers of older toolkits lack
         return on_allocation(*memory);
       case SANITIZER_CBID_RESOURCE_DEVICE_MEMORY_FREE:
       case SANITIZER_CBID_RESOURCE_HOST_MEMORY_FREE:
@@ -150,7 +162,7 @@ class Tracer {
       case SANITIZER_CBID_RESOURCE_MODULE_LOADED: {
         // Patching cannot wait for a launch, as a graph may be built from the kernel first.
         string cubin = module->pCubin ? string(module->pCubin, module->cubinSize) : "";
-        if (!mentions_filter(cubin)) return;
+        if (!may_hold_match(cubin)) return;
         modules_[module->module].cubin = std::move(cubin);
         patch(module->context, module->module);
         return;
