@@ -11,10 +11,11 @@ import pytest
 from waiting import gone, pid_in, until
 
 
-def add_cell(toy, source, at=None):
+def add_cell(toy, source, at=None, tags=()):
     path = toy / "notebooks" / "toy.ipynb"
     notebook = nbformat.read(path, 4)
-    notebook.cells.insert(len(notebook.cells) if at is None else at, nbformat.v4.new_code_cell(source))
+    cell = nbformat.v4.new_code_cell(source, metadata={"tags": list(tags)})
+    notebook.cells.insert(len(notebook.cells) if at is None else at, cell)
     nbformat.write(notebook, path)
 
 
@@ -91,6 +92,12 @@ def test_a_sweep_reports_each_way_of_failing_and_finishes_the_rest(toy, cli, tmp
     suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), len(suite.findall("testcase/failure"))) == ("5", "3", 3)
     assert (tmp_path / "a {b} é" / "verdicts.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cell_that_is_tagged_to_be_skipped_is_no_early_stop(toy, cli):
+    add_cell(toy, "assert False", tags=["skip-execution"])
+    (run,) = runs(cli("run", "--json"))
+    assert (run["status"], run["error"], run["verdict"]) == ("passed", None, "reproduced")
 
 
 def test_a_timeout_is_a_failure(toy, cli):

@@ -70,6 +70,13 @@ def test_any_value_is_refused_or_converts_to_a_fixed_point(toml, name, value):
     assert parameters.checked(case, converted) == converted
 
 
+def test_a_parameter_may_be_annotated_as_papermill_allows(toy):
+    case = find_casebook().case("toy")
+    plain = parameters.declared(case)
+    case.notebook.write_text(case.notebook.read_text().replace("size = 50000", "size: int = 50000"))
+    assert parameters.declared(case) == plain
+
+
 def test_the_notebook_mends_what_papermill_passed_and_refuses_a_misspelling(toml):
     notebook = {"flag": "false", "size": 5, "In": ['# Parameters\nflag = "false"\n']}
     Lab("toy").check_parameters(notebook)

@@ -21,9 +21,7 @@ class Judgement:
 
 
 def judge(notebook: dict[str, Any], papermill: Completed, *, needs_verdict: bool) -> Judgement:
-    cells = [
-        cell for cell in notebook.get("cells", []) if cell["cell_type"] == "code" and "".join(cell["source"]).strip()
-    ]
+    cells = list(filter(_is_run, notebook.get("cells", [])))
     outputs = [(cell, output) for cell in cells for output in cell["outputs"]]
     shown = {kind: (cell, data) for cell, output in outputs for kind, data in output.get("data", {}).items()}
     verdict = shown[VERDICT_MIME_TYPE][1]["verdict"] if VERDICT_MIME_TYPE in shown else None
@@ -53,6 +51,11 @@ def judge(notebook: dict[str, Any], papermill: Completed, *, needs_verdict: bool
     if needs_verdict and verdict is None:
         return failed("the notebook gave no verdict")
     return Judgement(verdict)
+
+
+def _is_run(cell: dict[str, Any]) -> bool:
+    skipped = "skip-execution" in cell["metadata"].get("tags", ())
+    return cell["cell_type"] == "code" and bool("".join(cell["source"]).strip()) and not skipped
 
 
 def _failing_line(error: dict[str, Any]) -> str:

@@ -29,8 +29,11 @@ def declared(case: Case) -> list[Parameter]:
     try:
         cells = json.loads(case.notebook.read_bytes())["cells"]
         source = next("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
-        statements = [node for node in ast.parse(source).body if isinstance(node, ast.Assign)]
-        defaults = {ast.unparse(node.targets[0]): (ast.literal_eval(node.value), node.lineno) for node in statements}
+        defaults = {}
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                defaults[ast.unparse(target)] = ast.literal_eval(node.value), node.lineno
     except (OSError, ValueError, KeyError, TypeError, SyntaxError, StopIteration) as error:
         raise BadInput(f"{case.notebook} has no readable cell tagged `parameters` ({error})") from error
     lines = source.splitlines()
