@@ -1,16 +1,27 @@
 """A chain of registers as a table: from a bad address, back through the instructions that made it."""
 
 from collections.abc import Sequence
+from html import escape
 from itertools import pairwise
+from typing import NamedTuple
 
 from faultlab.evidence.chain import Chain, Link
 from faultlab.evidence.code import Ptx
 from faultlab.show.display import Display
 from faultlab.show.tables import table
-from faultlab.show.text import shortened
+from faultlab.show.text import one_line, shortened
 
 _DITTO = '"'
 _VERDICTS = {"wrong": "WRONG", "inherited": "inherited", "agrees": "agrees", None: ""}
+
+
+class _Row(NamedTuple):
+    offset: str
+    sass: str
+    values: list[str]  # each lane's result, the PTX's, and the verdict
+    ptx: str
+    place: str
+    code: str  # the line of source at `place`, if it is known
 
 
 def chain(
@@ -30,31 +41,69 @@ def chain(
     lines = (source or "").split("\n")
     kernel_file = links.links[0].instruction.file
 
-    def row(link: Link) -> list[str]:
+    def row(link: Link) -> _Row:
         instruction = link.instruction
         origin = link.ptx or (ptx.at(instruction.ptx_line) if ptx else None)
-        place = f"{instruction.file.rsplit('/', 1)[-1]}:{instruction.line}" if instruction.file else ""
+        place, code = f"{instruction.file.rsplit('/', 1)[-1]}:{instruction.line}" if instruction.file else "", ""
         if source and instruction.file == kernel_file and 0 < (instruction.line or 0) <= len(lines):
-            place = f"{instruction.line}: {shortened(lines[(instruction.line or 0) - 1].strip(), 24)}"
+            place, code = f"{instruction.line}: ", lines[(instruction.line or 0) - 1].strip()
         results = [_number(link.results[lane] if lane < len(link.results) else None) for lane in lanes]
         ptx_text = origin.text.replace("[ ", "[").replace(" ]", "]") if origin else ""
-        verdict = _VERDICTS[link.status] if link.meant is not None else ""
-        return [f"{instruction.offset:#06x}", instruction.text, *results, _number(link.meant), verdict, ptx_text, place]
+        values = [*results, _number(link.meant), _VERDICTS[link.status] if link.meant is not None else ""]
+        return _Row(f"{instruction.offset:#06x}", instruction.text, values, ptx_text, place, code)
 
-    columns = ["offset", "SASS", *(f"lane {lane}" for lane in lanes)]
-    columns += ["by the PTX" if list(lanes) == [links.lane] else f"lane {links.lane} by the PTX", "verdict"]
-    columns += ["PTX", "source"]
+    headings = [f"lane {lane}" for lane in lanes]
+    headings += ["by the PTX" if list(lanes) == [links.lane] else f"lane {links.lane} by the PTX", "verdict"]
     rows = [row(link) for link in links.links[:most]]
-    for above, cells in reversed(list(pairwise(rows))):
+    more = f"... and {len(links.links) - most} more" if links.links[most:] else ""
+    return Display(_text(rows, headings, more), {"text/html": _html(rows, headings, more)})
+
+
+def _text(rows: Sequence[_Row], headings: Sequence[str], more: str) -> str:
+    """A line for each link."""
+    columns = ["offset", "SASS", *headings, "PTX", "source"]
+    grid = [[row.offset, row.sass, *row.values, row.ptx, row.place + shortened(row.code, 24)] for row in rows]
+    for above, cells in reversed(list(pairwise(grid))):
         cells[-2:] = [
             _DITTO if cell and cell == same else cell for cell, same in zip(cells[-2:], above[-2:], strict=True)
         ]
-    filled = [index for index in range(len(columns)) if any(cells[index] for cells in rows)]
-    if links.links[most:]:
-        rows.append(["", f"... and {len(links.links) - most} more", *[""] * (len(columns) - 2)])
-    shown = [columns[index] for index in filled]
-    code = [name for name in shown if name in ("SASS", "PTX", "source")]
-    return table([[cells[index] for index in filled] for cells in rows], shown, code=code)
+    filled = [index for index in range(len(columns)) if any(cells[index] for cells in grid)]
+    if more:
+        grid.append(["", more, *[""] * (len(columns) - 2)])
+    return table([[cells[index] for index in filled] for cells in grid], [columns[index] for index in filled]).text
+
+
+def _html(rows: Sequence[_Row], headings: Sequence[str], more: str) -> str:
+    """One wide column, so that it fits a narrow window: the PTX goes under its SASS, and the source heads its rows."""
+    filled = [index for index in range(len(headings)) if any(row.values[index] for row in rows)]
+    left = 'align="left" style="text-align:left"'
+
+    def safe(text: str) -> str:
+        return escape(one_line(text))
+
+    def line(cells: Sequence[str], tag: str = "td") -> str:
+        return f"<tr>{''.join(f'<{tag} {left}>{cell}</{tag}>' for cell in cells)}</tr>\n"
+
+    def across(content: str) -> str:
+        return f'<tr><td colspan="{2 + len(filled)}" {left}>{content}</td></tr>\n'
+
+    body, place = [], ""
+    for row in rows:
+        if row.place != place:
+            heading = f"line {row.place}{shortened(row.code, 120)}" if row.code else row.place or "no line of source"
+            body.append(across(f"<b>{safe(heading)}</b>"))
+        place = row.place
+        instruction = f"<code>{safe(row.sass)}</code>" + (f"<br><small>{safe(row.ptx)}</small>" if row.ptx else "")
+        values = (row.values[index] for index in filled)
+        body.append(line([row.offset, instruction, *(f"<b>{one}</b>" if one == "WRONG" else one for one in values)]))
+    if more:
+        body.append(across(more))
+    name = "SASS, over its PTX" if any(row.ptx for row in rows) else "SASS"
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore" style="table-layout:auto">\n'
+        f"<thead>{line(['offset', name, *(safe(headings[index]) for index in filled)], 'th')}</thead>\n"
+        f"<tbody>\n{''.join(body)}</tbody></table>"
+    )
 
 
 def _number(value: int | None) -> str:
