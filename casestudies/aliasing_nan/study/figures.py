@@ -22,7 +22,7 @@ def loss_curves(ours: Sequence[float], blow_up: Sequence[float]) -> Display:
     )
     for axes, losses, name in zip(panels, (ours, blow_up), ("our run", "learning rate far too high"), strict=True):
         finite = [loss for loss in losses if math.isfinite(loss)]
-        axes.plot(finite, "o-", color=show.COLORS.good)
+        axes.plot(finite, "o-", color=show.COLORS.good if losses is ours else show.COLORS.suspect)
         axes.axvspan(len(finite) - 0.5, len(losses) - 0.5, color=show.COLORS.bad, alpha=0.15, linewidth=0)
         label = "NaN" if math.isnan(losses[len(finite)]) else "Inf, then NaN"
         middle = (len(finite) + len(losses) - 1) / 2
@@ -113,7 +113,7 @@ def race(timeline: Timeline) -> Display:
         ],
         main: [
             *earlier,
-            bar(timeline.exchange, "exchange", colors.memory),
+            bar(timeline.exchange, "exchange", f"{colors.context}50", "below"),
             *map(bar, timeline.later),
             bar(timeline.gather, "1. features is filled", colors.good, "above right"),
             bar(timeline.projection, "3. emb_proj reads it", colors.good, "above left"),

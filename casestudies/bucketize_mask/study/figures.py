@@ -25,8 +25,10 @@ def loads(flow: Mapping[str, Assignment], shapes: Mapping[str, str], first: str,
     canvas, (top, bottom) = show.subplots(title, size=(8.5, 5.2), nrows=2, height_ratios=[8, 5])
     top.set_title("First step of the search: the index is made of constants")
     _graph(top, everything, first, flow, shapes, f"one address,\n{shapes['xmask'].split()[-1]} masks")
-    for row, kind in enumerate(["scalar", "block"]):
-        _node(top, -5, 0.5 + row, f"a {kind}", kind)
+    for row, (kind, label) in enumerate(
+        {"scalar": "a scalar", "suspect": "scalar in\nthe index", "block": "a block"}.items()
+    ):
+        _node(top, -5, 0.5 + row, label, kind)
     bottom.set_title("Second step: the index depends on the values (only blocks are drawn)")
     _graph(bottom, only_blocks, second, flow, shapes, "a mask for\neach address")
     bottom.text(-5, 0.52, "the values", ha="center", va="top", size=9)
@@ -47,12 +49,14 @@ def _graph(
 ) -> None:
     places = _places(inputs, load)
     mixed = len({shapes[name] for name in inputs[load]}) > 1
+    kinds = {name: shapes[name].split()[0] for name in places}
+    for scalar in (name for name in inputs[load] if shapes[name] == "scalar"):
+        kinds |= dict.fromkeys(_places(inputs, scalar), "suspect")
     for name, (x, y) in places.items():
-        kind = "fault" if name == load and mixed else shapes[name].split()[0]
-        _node(axes, x, y, f"{name}\n{flow[name].operation}", kind)
+        _node(axes, x, y, f"{name}\n{flow[name].operation}", "fault" if name == load and mixed else kinds[name])
         for source in inputs[name]:
             start = (places[source][0] + _WIDTH / 2, places[source][1])
-            colour = COLORS.suspect if shapes[source] == "scalar" else COLORS.good
+            colour = {"scalar": COLORS.context, "suspect": COLORS.suspect, "block": COLORS.good}[kinds[source]]
             arrow = {"arrowstyle": "-|>", "color": colour, "lw": 1.3, "shrinkA": 0, "shrinkB": 0}
             axes.annotate("", (x - _WIDTH / 2, y + 0.15 * (start[1] - y)), start, arrowprops=arrow)
             if name == load:
@@ -70,7 +74,8 @@ def _node(axes: Any, x: float, y: float, label: str, kind: str) -> None:
     from matplotlib.patches import FancyBboxPatch
 
     fill, edge, ink, style = {
-        "scalar": ("white", COLORS.suspect, COLORS.ink, "round,pad=0,rounding_size=0.12"),
+        "scalar": ("white", COLORS.context, COLORS.ink, "round,pad=0,rounding_size=0.12"),
+        "suspect": ("white", COLORS.suspect, COLORS.ink, "round,pad=0,rounding_size=0.12"),
         "block": (COLORS.memory, COLORS.good, COLORS.ink, "square,pad=0"),
         "fault": (COLORS.bad, COLORS.bad, "white", "square,pad=0"),
     }[kind]

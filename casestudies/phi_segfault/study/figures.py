@@ -84,7 +84,7 @@ def freed_node(runs: Mapping[str, Sequence[Node]]) -> Display:
             axes.text(-0.04, row + 0.45, label, ha="right", va="center", size=9)
             for column, (word, value) in enumerate(node._asdict().items()):
                 overwritten = row == 1 and word in changed(before, after)
-                fill = (COLORS.bad if word == "parent" else COLORS.suspect) if overwritten else COLORS.memory
+                fill = (COLORS.bad if word == "parent" else (COLORS.other, 0.45)) if overwritten else COLORS.memory
                 ink = "white" if fill == COLORS.bad else COLORS.ink
                 axes.add_patch(Rectangle((column, row), 1, 0.9, fc=fill, ec="white", lw=2))
                 centred = {"ha": "center", "va": "center", "size": 9}

@@ -38,8 +38,8 @@ def overrun(size: int, written: int, gap: int) -> Display:
     """Two tensors of `size` bytes that start `gap` bytes apart, and a write of `written` bytes to the first."""
     hit = written - gap
     canvas, axes = show.subplots(f"The overrun crosses the padding and lands on {hit} bytes of y", size=(8.5, 2.1))
-    for name, start in ("x", 0), ("y", gap):
-        axes.barh(0, size, 0.7, start, color=show.COLORS.memory, edgecolor=show.COLORS.ink, lw=0.6)
+    for name, start, fill in ("x", 0, show.COLORS.memory), ("y", gap, (show.COLORS.other, 0.45)):
+        axes.barh(0, size, 0.7, start, color=[fill], edgecolor=show.COLORS.ink, lw=0.6)
         axes.text(start + size / 2, 0, name, ha="center", va="center")
     axes.text((size + gap) / 2, 0, "padding", ha="center", va="center")
     for start, end, colour, label in (0, size, show.COLORS.good, "meant"), (size, written, show.COLORS.bad, "overrun"):

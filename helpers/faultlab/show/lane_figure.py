@@ -11,10 +11,13 @@ from faultlab.show.text import counted, plain
 _MOST_RECORDS = 2000
 
 
-def lanes(trace: Trace, tensor: str | None = None, *, pc: int | None = None, launch: int | None = None) -> Display:
+def lanes(
+    trace: Trace, tensor: str | None = None, *, pc: int | None = None, launch: int | None = None, first_pass: int = 1
+) -> Display:
     """Draw one instruction's accesses in one launch: by default the first bad one's, else the busiest's.
 
-    Lanes far outside the tensor get a panel of their own, above or below it.
+    Lanes far outside the tensor get a panel of their own, above or below it. In a loop, the passes are numbered
+    from `first_pass`.
     """
     records = _chosen(trace, tensor, pc, launch)
     focus = records.iloc[0]
@@ -24,7 +27,8 @@ def lanes(trace: Trace, tensor: str | None = None, *, pc: int | None = None, lau
     extent, name = trace.extent(region, focus.launch), plain(region.name)
     by_visit = accesses.visit.notna().all() and accesses.visit.max() > 1
     if by_visit:
-        accesses = accesses.assign(x=accesses.visit.astype(float) + (accesses.lane - accesses.lane.median()) / 48)
+        passes = accesses.visit.astype(float) - 1 + first_pass
+        accesses = accesses.assign(x=passes + (accesses.lane - accesses.lane.median()) / 48)
     else:  # the order in which warps run means nothing
         warps = accesses.groupby(["block_z", "block_y", "block_x", "warp"]).ngroup()
         accesses = accesses.assign(x=warps * 32 + accesses.lane)
@@ -48,7 +52,9 @@ def lanes(trace: Trace, tensor: str | None = None, *, pc: int | None = None, lau
     instruction = f"{focus.pc:#06x}  {focus.sass if isinstance(focus.sass, str) else ''}".strip()
     axes[0, 0].set_title(plain(instruction), family="monospace", color=COLORS.context)
     axes[-1, 0].set_xlabel(
-        "the warp's executions of this instruction, in order" if by_visit else "thread, in order of block and warp"
+        f"pass through this instruction, counted from {first_pass}"
+        if by_visit
+        else "thread, in order of block and warp"
     )
     axes[-1, 0].xaxis.get_major_locator().set_params(integer=True, nbins=12)
     axes[-1, 0].margins(x=0.06)
