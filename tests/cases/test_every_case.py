@@ -20,6 +20,7 @@ EVERYTHING = Casebook(CHECKOUT).cases(everything=True)
 STUDIES = [case for case in EVERYTHING if case.role == "case"]
 NOTEBOOKS = [path for path in sorted(CHECKOUT.glob("notebooks/**/*.ipynb")) if ".ipynb_checkpoints" not in path.parts]
 SECTIONS = ["Reproduce", "Localise", "Root cause", "Fix and proof", "Take home", "Exercises"]
+TAKE_HOME = ["The method", "The commands", "The sign to watch for", "On your own program"]
 
 
 every_case = pytest.mark.parametrize("case", EVERYTHING, ids=lambda case: case.name)
@@ -35,6 +36,9 @@ def test_the_shape_of_the_notebook(case):
     cells = nbformat.read(case.notebook, 4).cells
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     assert re.findall(r"^## (.*)", re.sub(r"(?s)```.*?```", "", prose), re.M) == SECTIONS
+    take_home = prose.partition("## Take home")[2].partition("## Exercises")[0]
+    assert re.findall(r"^\*\*(.*?)\.\*\*", take_home, re.M) == TAKE_HOME
+    assert re.search(r"(?s)```sh\n.*faultlab ", take_home.partition(TAKE_HOME[-1])[2])
     assert sum(tagged(cell, "exercise") for cell in cells) >= 3
     assert prose.count("**Predict") >= 2
     assert {values.get("expect", "bug") for values in case.recorded} >= {"bug", "clean"}
