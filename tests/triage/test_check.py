@@ -128,6 +128,12 @@ def test_a_stage_asked_for_by_name_must_run(check):
     assert (code, "no NVIDIA GPU" in data["inconclusive"]) == (3, True)
 
 
+def test_a_stage_with_nothing_to_check_is_never_clean(check):
+    code, data = check(sys.executable, "-c", "import torch; torch.zeros(1).log()", only=["watch"])
+    assert (code, results(data)) == (3, {"watch": "nothing to check"})
+    assert "NaN and Inf (watch)" in [item["what"] for item in data["unchecked"]]
+
+
 def test_a_timeout_reads_as_clean_for_so_long(check):
     code, data = check("sleep", "600", timeout=0.2, only=["plain"])
     assert (code, results(data)) == (0, {"plain": "clean for 0.2 s"})

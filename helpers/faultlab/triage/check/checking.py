@@ -145,6 +145,12 @@ class _Check:
             row["result"] = "inconclusive"
             self._doubts.append(f"{stage.name}: {doubt}")
             self._unchecked.append(Unchecked(f"{stage.looks_for} ({stage.name})", doubt))
+        elif all(outcome.idle for outcome in outcomes):
+            row["result"] = f"nothing to check{self._cut_short(outcomes, 'in')}"
+            why = "the command ran nothing that this stage can check"
+            self._unchecked.append(Unchecked(f"{stage.looks_for} ({stage.name})", why))
+            if self._by_name:
+                self._doubts.append(f"{stage.name}: {why}")
         else:
             row["result"] = self._clean(outcomes)
         if len(outcomes) == self._repeat > 1 and (stage.name == "plain" or self._by_name or not self._flaky):
@@ -161,12 +167,16 @@ class _Check:
 
     def _clean(self, outcomes: list[Outcome]) -> str:
         verdict = "saw nothing more" if self._trial.findings else "clean"
-        if any(outcome.done.timed_out for outcome in outcomes):
-            verdict += f" for {self._trial.timeout:g} s"
-            self._unchecked.append(
-                Unchecked(f"what happens after {self._trial.timeout:g} s", "--timeout stopped the command")
-            )
+        verdict += self._cut_short(outcomes, "for")
         return f"{verdict} ({outcomes[0].covered})" if outcomes[0].covered else verdict
+
+    def _cut_short(self, outcomes: list[Outcome], preposition: str) -> str:
+        """If --timeout stopped a run, list the rest as unchecked and give words such as " for 60 s"."""
+        if not any(outcome.done.timed_out for outcome in outcomes):
+            return ""
+        limit = f"{self._trial.timeout:g} s"
+        self._unchecked.append(Unchecked(f"what happens after {limit}", "--timeout stopped the command"))
+        return f" {preposition} {limit}"
 
     def _add(self, new: list[Finding]) -> None:
         """A later stage knows more, so its account replaces an earlier one of the same fault, and comes first."""

@@ -54,7 +54,8 @@ def _attached(trial: Trial, name: str, needs_gpu: bool = False, variables: Mappi
     reports = read_reports(folder)
     if not reports:
         raise CannotRun(f"it saw no Python of 3.11 or later import {library} ({done.ending})")
-    outcome = Outcome(done, covered=_covered(reports))
+    covered = _covered(reports)
+    outcome = Outcome(done, covered=covered, idle=not covered)
     outcome.findings = [
         finding for report in (merged(reports) if name == "watch" else reports) for finding in report.findings
     ]
@@ -79,4 +80,4 @@ def _covered(reports: list[Report]) -> str:
     counts: Counter[str] = Counter()
     for report in reports:
         counts.update(report.checked)
-    return ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count) or "nothing to check"
+    return ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)

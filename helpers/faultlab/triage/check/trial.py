@@ -34,6 +34,7 @@ class Outcome:
     unchecked: list[Unchecked] = field(default_factory=list)
     doubt: str | None = None  # why having no finding would not mean clean
     covered: str = ""
+    idle: bool = False  # the instrument attached, and the command gave it nothing to check
     excerpt: str = ""
 
     @property
