@@ -114,6 +114,7 @@ def test_live_with_no_gpu_is_inconclusive(cli):
 
 def test_plain_papermill_works_from_another_folder(tmp_path):
     command = [sys.executable, "-m", "papermill", STUDIES[1].notebook, "out.ipynb", "-p", "mode", "replay"]
+    command.append("--inject-paths")  # which adds two parameters of papermill's own
     assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
     assert "Verdict: reproduced" in (tmp_path / "out.ipynb").read_text()
 

@@ -73,7 +73,8 @@ class Lab(Debuggers, Instruments, Tracing):
 
 
 def _injected_names(cells: list[str]) -> list[str]:
-    """The names that papermill's cell assigned."""
+    """The names that papermill's cell assigned, but for its own, which `--inject-paths` adds."""
     injected = [cell for cell in cells if cell.startswith("# Parameters\n")]
     statements = ast.parse(injected[-1]).body if injected else []
-    return [ast.unparse(node.targets[0]) for node in statements if isinstance(node, ast.Assign)]
+    names = [ast.unparse(node.targets[0]) for node in statements if isinstance(node, ast.Assign)]
+    return [name for name in names if not name.startswith("PAPERMILL_")]
