@@ -27,14 +27,14 @@ every_source = pytest.mark.parametrize("source", SOURCES, ids=lambda path: f"{pa
 
 @pytest.fixture
 def check(cli, tmp_path):
-    def check(source, *arguments, launcher=()):
+    def check(source, *arguments, launcher=(), options=()):
         command = [sys.executable, *launcher, source]
         if source.suffix == ".cu":
             command = [tmp_path / source.stem]
             subprocess.run(
                 [toolchains.find_tool("nvcc"), "-lineinfo", "-arch=native", source, "-o", *command], check=True
             )
-        done = cli("check", "--json", "--", *command, *arguments)
+        done = cli("check", *options, "--json", "--", *command, *arguments)
         return done.returncode, json.loads(done.stdout)
 
     return check
@@ -72,3 +72,10 @@ def test_torchruns_workers_are_followed(check, name):
     code, data = check(PLANTED / name, launcher=["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"])
     assert code == 1, data
     assert_located(PLANTED / name, data["findings"][0])
+
+
+def test_a_core_dump_alone_locates_a_crash_whatever_the_folder_is_called(check):
+    source = PLANTED / "native/misaligned_load.cu"
+    code, data = check(source, options=["--only", "plain", "--output-dir", "100%pure é"])
+    assert (code, data["findings"][0]["tool"]) == (1, "cuda-gdb"), data
+    assert_located(source, data["findings"][0])

@@ -21,15 +21,15 @@ def plain(trial: Trial) -> Outcome:
     """An ordinary run, except that the driver dumps a core if a kernel faults."""
     env = {"PYTHONFAULTHANDLER": "1", **os.environ}  # so that a child's crash is seen even if its parent hides it
     earlier = set(trial.folder.glob("gpu.*.core"))
-    if gpu() and not earlier:
-        env |= stock_tools.core_dump_env(str(trial.folder.resolve() / "gpu.%p.core"))
-        env["CUDA_COREDUMP_GENERATION_FLAGS"] += ",skip_abort"  # the program then fails as it would have
-    with tempfile.TemporaryDirectory(prefix="faultlab-census-") as census:
+    with tempfile.TemporaryDirectory(prefix="faultlab-check-") as scratch:
+        if gpu() and not earlier:
+            env |= _core_dump_env(trial.folder.resolve(), Path(scratch))
+        census = Path(scratch, "census")
+        census.mkdir()
         search = [str(Path(__file__).with_name("census")), env.get("PYTHONPATH")]
-        done = trial.run(
-            "plain", env=env | {"PYTHONPATH": os.pathsep.join(filter(None, search)), "FAULTLAB_CENSUS": census}
-        )
-        trial.census = (trial.census or set()) | {path.name for path in Path(census).iterdir()}
+        env |= {"PYTHONPATH": os.pathsep.join(filter(None, search)), "FAULTLAB_CENSUS": str(census)}
+        done = trial.run("plain", env=env)
+        trial.census = (trial.census or set()) | {path.name for path in census.iterdir()}
 
     log = read_output(done.output)
     outcome = Outcome(done, excerpt=log.excerpt)
@@ -55,6 +55,15 @@ def plain(trial: Trial) -> Outcome:
             Finding("faultlab", kind, f"the process crashed ({done.ending})", details={"symptom": True})
         )
     return outcome
+
+
+def _core_dump_env(folder: Path, scratch: Path) -> dict[str, str]:
+    if "%" in str(folder):  # the driver would expand it, so the cores go through a link
+        (scratch / "cores").symlink_to(folder)
+        folder = scratch / "cores"
+    env = stock_tools.core_dump_env(str(folder / "gpu.%p.core"))
+    env["CUDA_COREDUMP_GENERATION_FLAGS"] += ",skip_abort"  # the program then fails as it would have
+    return env
 
 
 def _is_ordinary(finding: Finding) -> bool:
