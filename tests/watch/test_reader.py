@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from faultlab import explain
 from faultlab.errors import BadInput
-from faultlab.readers.watch_log import is_watch_log, parse_watch, read_dump, read_watch
+from faultlab.readers.watch_log import parse_watch, read_dump, read_watch
 
 FOLDER = Path(__file__).parents[1] / "formats" / "v1" / "watch"
 LOG = (FOLDER / "watch.rank0.jsonl").read_bytes()
@@ -20,17 +21,17 @@ def test_version_1_opens():
     assert (read_dump(FOLDER / log.dump.file)[8:16].view("int32") == -1).all()
 
 
-def test_logs_are_recognised_by_content():
-    assert [path.name for path in sorted(FOLDER.iterdir()) if is_watch_log(path.read_bytes())] == [
-        "watch.rank0.jsonl",
-        "watch.rank0.summary.json",
-    ]
+@pytest.mark.parametrize("name", ["watch.rank0.jsonl", "watch.rank0.summary.json"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_explain_recognises_a_log_by_its_content(name, encoding, tmp_path):
+    (tmp_path / "renamed").write_text((FOLDER / name).read_text("utf-8"), encoding)
+    assert explain(tmp_path / "renamed").finding.summary == read_watch(FOLDER).findings[0].summary
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_log_that_went_through_windows(encoding):
     content = LOG.decode().replace("\n", "\r\n").encode(encoding)
-    assert is_watch_log(content) and parse_watch(content) == parse_watch(LOG)
+    assert parse_watch(content) == parse_watch(LOG)
 
 
 def test_newer_versions_are_refused():

@@ -12,7 +12,6 @@ from faultlab.errors import BadInput
 from faultlab.evidence.report import Unchecked
 from faultlab.evidence.watch import DUMP_FORMAT, FORMAT, SUMMARY_FORMAT, VERSION, Diagnosis, Dump, Record, WatchLog
 
-_SIGNATURE = re.compile(rf'\s*\{{\s*"format"\s*:\s*"({FORMAT}|{SUMMARY_FORMAT})"')
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
@@ -23,11 +22,6 @@ class _Process:
     world_size: int
     run: str | None
     started: float
-
-
-def is_watch_log(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is a watch log or its summary."""
-    return bool(_SIGNATURE.match(_text(head[:512])))
 
 
 def read_watch(path: str | Path) -> WatchLog:

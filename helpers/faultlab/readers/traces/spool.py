@@ -46,11 +46,6 @@ class Log:
     fault: int | None = None
     saved: bool = True  # whether the program waited for the GPU after its last launch
 
-    def ordinal(self, launch: int) -> int:
-        """How many launches of the same kernel there had been, this one included."""
-        symbols = [self.kernels[one["kernel"]]["symbol"] for one in self.launches[: launch + 1]]
-        return symbols.count(symbols[-1])
-
 
 def read_log(path: Path) -> Log:
     log, tensors = Log(), []
