@@ -18,14 +18,15 @@ TENSORS = (sys.executable, PROGRAMS / "tensors.py")
 FAR = 500_000_000  # the wild index of kernels.cu
 
 
+def built(name, folder):
+    options = [f"-arch=sm_{gpu().capability}", "-lineinfo", "-o", folder / name]
+    subprocess.run([toolchains.install_tool("nvcc"), PROGRAMS / f"{name}.cu", *options], check=True)
+    return folder / name
+
+
 @pytest.fixture(scope="session")
 def kernels(tmp_path_factory):
-    program = tmp_path_factory.mktemp("kernels") / "kernels"
-    nvcc = toolchains.install_tool("nvcc")
-    subprocess.run(
-        [nvcc, f"-arch=sm_{gpu().capability}", "-lineinfo", PROGRAMS / "kernels.cu", "-o", program], check=True
-    )
-    return program
+    return built("kernels", tmp_path_factory.mktemp("kernels"))
 
 
 class Run:
@@ -102,6 +103,11 @@ def test_asynchronous_and_bulk_copies(traced, kernels):
 @pytest.mark.parametrize(("scenario", "kind"), [("freed", "use_after_free"), ("misaligned", "misaligned")])
 def test_other_kinds_of_bad_address(traced, kernels, scenario, kind):
     assert [finding.kind for finding in traced(kernels, scenario).trace.findings] == [kind]
+
+
+def test_memory_imported_from_another_process_is_an_allocation(traced, tmp_path):
+    run = traced(built("shared_pool", tmp_path))
+    assert (run.exit_code, run.trace.records[["tensor", "offset"]].values.tolist()) == (0, [["arg0", 0]])
 
 
 def test_each_replay_of_a_graph_is_a_launch(traced, kernels):
