@@ -12,6 +12,10 @@ echo 'Traceback (most recent call last):
   File "train.py", line '"$line"', in step
 torch.AcceleratorError: CUDA error: device-side assert triggered' >&2
 """
+REPORT = """\
+echo '========= Invalid __global__ write of size 4 bytes
+=========  at fill+0x10 in fill.cu:4
+=========  Address 0x7f00 is out of bounds'"""
 
 
 @pytest.fixture
@@ -58,10 +62,24 @@ def test_a_sanitizer_that_did_not_do_its_work_is_never_clean(check, said):
 def test_memchecks_report_replaces_the_symptom(check):
     code, data = check(
         "echo 'CUDA error: an illegal memory access was encountered'; exit 1",
-        "echo '========= Invalid __global__ write of size 4 bytes\n=========  at fill+0x10 in fill.cu:4\n"
-        "=========  Address 0x7f00 is out of bounds'; exit 1",
+        f"{REPORT}; exit 1",
     )
     assert (code, [(found["kind"], found["line"]) for found in data["findings"]]) == (1, [("out_of_bounds", 4)])
+
+
+@pytest.mark.parametrize(
+    ("with_host_frames", "launches"),
+    [
+        (f"{REPORT}; echo '=========  Host Frame: step in train.py:9'", [("launch", 9)]),
+        ("echo '========= ERROR SUMMARY: 0 errors'", []),
+        ("echo '========= Error: Device not supported. Please refer'", []),
+    ],
+)
+def test_host_backtraces_add_the_launch_and_cannot_hide_the_fault(check, with_host_frames, launches):
+    code, data = check("true", f'case "$*" in *"--show-backtrace device"*) {REPORT};; *) {with_host_frames};; esac')
+    (finding,) = data["findings"]
+    assert (code, finding["line"], data["stages"][-1]["runs"]) == (1, 4, 2)
+    assert [(site["role"], site["line"]) for site in finding["related"]] == launches
 
 
 def test_an_assert_in_a_library_kernel_is_traced_to_its_launch(check):

@@ -17,7 +17,7 @@ KINDS = {
     "guard": {"out_of_bounds", "illegal_address"},  # an access that crashes is located by the core dump
     "streams": {"stream_race"},
     "numeric": {"non_finite"},
-    "native": {"out_of_bounds", "misaligned", "device_assert"},
+    "native": {"out_of_bounds", "use_after_free", "misaligned", "device_assert"},
 }
 SOURCES = sorted(
     path for path in PLANTED.glob("*/*") if path.suffix in (".py", ".cu") and re.search("(#|//) BUG", path.read_text())
@@ -44,7 +44,7 @@ def assert_located(source, finding):
     lines = source.read_text().splitlines()
     marked = [number for number, line in enumerate(lines, 1) if re.search("(#|//) BUG", line)]
     assert finding["kind"] in KINDS[source.parent.name]
-    if source.stem == "pool_overrun":  # its kernel is compiled from a string, whose lines count from its own start
+    if 'SOURCE = """' in lines:  # its kernel is compiled from a string, whose lines count from its own start
         assert finding["line"] + lines.index('SOURCE = """') in marked
         return
     # An assert in one of PyTorch's own kernels is located by the line that launched it.

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from faultlab.capture import stock_tools
 from faultlab.capture.machine import gpu
+from faultlab.evidence.findings import Finding
 from faultlab.evidence.report import Unchecked
 from faultlab.readers.logs.folding import is_symptom
 from faultlab.triage.check.trial import CannotRun, DoesNotApply, Outcome, Trial, need_tool, read_output
@@ -35,8 +37,28 @@ def other_tool(trial: Trial, tool: str) -> Outcome:
 
 
 def _sanitized(trial: Trial, tool: str, options: tuple[str, ...], env: Mapping[str, str]) -> Outcome:
+    """Look without host backtraces. After a find, run again with them, for the line that launched the kernel.
+
+    To take a backtrace, the sanitizer holds on to Python's frames, and so to their tensors. That hides a use after
+    free, and fails torch.compile's own check of its CUDA graphs.
+    """
     if gpu() is None:
         raise DoesNotApply("there is no NVIDIA GPU here")
+    outcome = _run(trial, tool, (*options, "--show-backtrace", "device"), env)
+    faults = _faults(outcome.findings)
+    if faults and not faults <= _faults(trial.findings):
+        with suppress(CannotRun, DoesNotApply):
+            again = _run(trial, tool, options, env)
+            if faults <= _faults(again.findings):
+                return again
+    return outcome
+
+
+def _faults(findings: list[Finding]) -> set[tuple[str, str | None, int | None]]:
+    return {(found.kind, found.function, found.line) for found in findings if found.tool == "compute-sanitizer"}
+
+
+def _run(trial: Trial, tool: str, options: tuple[str, ...], env: Mapping[str, str]) -> Outcome:
     _, *arguments = stock_tools.sanitizer(trial.command, tool, ("--target-processes", "all", *options))
     done = trial.run(tool, [need_tool("compute-sanitizer"), *arguments], env)
     log = read_output(done.output)
