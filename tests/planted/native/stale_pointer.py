@@ -13,7 +13,8 @@ __global__ void first_values(const float* const* table, float* out) {
 
 
 def register(table):
-    weights = torch.ones(1 << 20, device="cuda")
+    weights = torch.empty(1 << 20, device="cuda")
+    torch.nn.init.ones_(weights)
     table[0] = weights.data_ptr()
     return weights if "--fixed" in sys.argv else None
 
