@@ -336,6 +336,10 @@ def test_the_python_line_is_kept_as_where_it_was_noticed():
     [
         ("../aten/Indexing.cu:1237: indexSelect: ", ("indexSelect", "../aten/Indexing.cu", 1237)),
         ("C:/w/Loss.cu:250: void at::nll<T>(T *, long) [with T = float]: ", ("at::nll<T>", "C:/w/Loss.cu", 250)),
+        ("[rank1]: /home/my project/k.cu:12: gather: ", ("gather", "/home/my project/k.cu", 12)),
+        ("C:/My Code/k.cu:12: gather: ", ("gather", "C:/My Code/k.cu", 12)),
+        ("saved /tmp/a src/k.cu:12: gather: ", ("gather", "src/k.cu", 12)),
+        ("/tmp/a saved /src/k.cu:12: gather: ", ("gather", "/src/k.cu", 12)),
         ("Scatter.cu:144: operator(): ", ("operator()", "Scatter.cu", 144)),
         ("unknown:0: unknown: ", (None, None, None)),
         ("<frozen importlib._bootstrap>:883: _call: ", ("_call", "<frozen importlib._bootstrap>", 883)),

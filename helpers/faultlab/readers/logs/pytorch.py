@@ -14,7 +14,10 @@ TOOL = "pytorch"
 _ASSERT = re.compile(rf"block: ({TRIPLE}), thread: ({TRIPLE})(?: Assertion [`'](.*?)(?:[`'] failed|$))?")
 _ASSERT_START = re.compile(r"\S+\.cuh?:\d+:(?: |$)|\S+\.py:\d+:(?: unknown:|$)")
 _ASSERT_REST = re.compile(r"(?!.*:\d+: ).*(?:block:|thread:|Assertion|failed\.$)")  # of an assert that was wrapped
-_ASSERT_PLACE = re.compile(r"(?<![^\s:\]])(<[^<>:]+>|(?:[A-Za-z]:)?[^\s:\]]+):(\d{1,9}): (?:(.*): )?$")
+_SPACED_PATH = r"^(?:/|[A-Za-z]:[/\\])(?:[^\s:\]]| (?!/)){1,300}"  # later in a line, its start would be a guess
+_ASSERT_PLACE = re.compile(
+    rf"(?<![^\s:\]])(<[^<>:]+>|{_SPACED_PATH}|(?:[A-Za-z]:)?[^\s:\]]+):(\d{{1,9}}): (?:(.*): )?$"
+)
 _ERROR = re.compile(
     r"(?:(?:Error|Exception|exception|what\(\)): +|^)"
     r"(?:CUDA (?:driver |runtime |kernel )?error(?: \d+| \(\d+\) )?|cuda runtime error \(\d+\) "
