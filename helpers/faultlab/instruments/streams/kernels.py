@@ -15,9 +15,8 @@ from faultlab.instruments.streams.stacks import is_instrument
 _TRITON = "triton.compiler.compiler"
 _INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 _VALUE = re.compile(r"%[\w.$-]+")
-_POINTER = re.compile(
-    r'(%[\w.$-]+): !tt\.(?:ptr|tensordesc)(?:[^%]*?loc\("([^".]+)[^"]*"\()?'
-)  # and its name in Python
+# A pointer argument, and its name in Python if the IR has kept that.
+_POINTER = re.compile(r'(%[\w.$-]+): !tt\.(?:ptr|tensordesc)(?:[^%]*?loc\("([^".]+)[^"]*"\()?')
 _WRITE = re.compile(r"\btt\.(?:store|atomic_\w+|descriptor_(?:store|reduce|scatter))\b[^%]*(%[\w.$-]+)")
 
 
