@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from faultlab.evidence.findings import Finding, Frame, Site
 from faultlab.show.display import Display
+from faultlab.show.tables import html_table
 from faultlab.show.text import counted, one_line, shortened
 
 _NAME_WIDTH = 100
@@ -132,14 +133,9 @@ def _text(headline: str, rows: list[_Row]) -> str:
 
 
 def _html(headline: str, rows: list[_Row]) -> str:
-    left = 'align="left" style="text-align:left"'
     body = []
     for row in rows:
         value = escape(one_line(row.text))
         value = f"<code>{value}</code>" if row.is_code else re.sub("`([^`]+)`", r"<code>\1</code>", value)
-        body.append(f"<tr><td {left}>{escape(one_line(row.label))}</td><td {left}>{value}</td></tr>\n")
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore" style="table-layout:auto">\n'
-        f'<thead><tr><th colspan="2" {left}>{escape(headline)}</th></tr></thead>\n'
-        f"<tbody>\n{''.join(body)}</tbody></table>"
-    )
+        body.append([escape(one_line(row.label)), value])
+    return html_table([escape(headline)], body)

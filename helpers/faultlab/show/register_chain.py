@@ -8,7 +8,7 @@ from typing import NamedTuple
 from faultlab.evidence.chain import Chain, Link
 from faultlab.evidence.code import Ptx
 from faultlab.show.display import Display
-from faultlab.show.tables import table
+from faultlab.show.tables import html_table, table
 from faultlab.show.text import one_line, shortened
 
 _DITTO = '"'
@@ -76,34 +76,23 @@ def _text(rows: Sequence[_Row], headings: Sequence[str], more: str) -> str:
 def _html(rows: Sequence[_Row], headings: Sequence[str], more: str) -> str:
     """One wide column, so that it fits a narrow window: the PTX goes under its SASS, and the source heads its rows."""
     filled = [index for index in range(len(headings)) if any(row.values[index] for row in rows)]
-    left = 'align="left" style="text-align:left"'
 
     def safe(text: str) -> str:
         return escape(one_line(text))
-
-    def line(cells: Sequence[str], tag: str = "td") -> str:
-        return f"<tr>{''.join(f'<{tag} {left}>{cell}</{tag}>' for cell in cells)}</tr>\n"
-
-    def across(content: str) -> str:
-        return f'<tr><td colspan="{2 + len(filled)}" {left}>{content}</td></tr>\n'
 
     body, place = [], ""
     for row in rows:
         if row.place != place:
             heading = f"line {row.place}{shortened(row.code, 120)}" if row.code else row.place or "no line of source"
-            body.append(across(f"<b>{safe(heading)}</b>"))
+            body.append([f"<b>{safe(heading)}</b>"])
         place = row.place
         instruction = f"<code>{safe(row.sass)}</code>" + (f"<br><small>{safe(row.ptx)}</small>" if row.ptx else "")
         values = (row.values[index] for index in filled)
-        body.append(line([row.offset, instruction, *(f"<b>{one}</b>" if one == "WRONG" else one for one in values)]))
+        body.append([row.offset, instruction, *(f"<b>{one}</b>" if one == "WRONG" else one for one in values)])
     if more:
-        body.append(across(more))
+        body.append([more])
     name = "SASS, over its PTX" if any(row.ptx for row in rows) else "SASS"
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore" style="table-layout:auto">\n'
-        f"<thead>{line(['offset', name, *(safe(headings[index]) for index in filled)], 'th')}</thead>\n"
-        f"<tbody>\n{''.join(body)}</tbody></table>"
-    )
+    return html_table(["offset", name, *(safe(headings[index]) for index in filled)], body)
 
 
 def _number(value: int | None) -> str:

@@ -16,20 +16,27 @@ def table(rows: Iterable[Sequence[object]], columns: Sequence[str], *, code: Seq
     lines = [head, ["-" * width for width in widths], *body]
     text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
-    def cell(tag: str, value: str, fixed: bool = False) -> str:
-        inner = f"<code>{escape(value)}</code>" if fixed and value else escape(value)
-        return f'<{tag} align="left" style="text-align:left">{inner}</{tag}>'
+    def cell(name: str, value: str) -> str:
+        return f"<code>{escape(value)}</code>" if name in code and value else escape(value)
 
-    header = "".join(cell("th", name) for name in head)
-    html_rows = "".join(
-        f"<tr>{''.join(cell('td', value, name in code) for name, value in zip(columns, row, strict=True))}</tr>\n"
-        for row in body
-    )
-    html = (
+    return Display(text, {"text/html": html_table(map(escape, head), (map(cell, columns, row) for row in body))})
+
+
+def html_table(head: Iterable[str], body: Iterable[Iterable[str]]) -> str:
+    """The cells are HTML already. A row of one cell spans the table."""
+    rows = [list(row) for row in (head, *body)]
+    width = max(map(len, rows))
+
+    def line(cells: list[str], tag: str) -> str:
+        span = f' colspan="{width}"' if len(cells) == 1 < width else ""
+        opening = f'<{tag}{span} align="left" style="text-align:left">'
+        return f"<tr>{''.join(f'{opening}{cell}</{tag}>' for cell in cells)}</tr>"
+
+    lines = "".join(f"{line(row, 'td')}\n" for row in rows[1:])
+    return (
         '<table class="tex2jax_ignore mathjax_ignore" style="table-layout:auto">\n'
-        f"<thead><tr>{header}</tr></thead>\n<tbody>\n{html_rows}</tbody></table>"
+        f"<thead>{line(rows[0], 'th')}</thead>\n<tbody>\n{lines}</tbody></table>"
     )
-    return Display(text, {"text/html": html})
 
 
 def frames(stack: Iterable[Frame], *, width: int = 90) -> Display:
