@@ -1,5 +1,6 @@
 """What one instrument concluded about one process."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -38,3 +39,8 @@ class Report:
             "findings": [finding.to_json() for finding in self.findings],
             "unchecked": [asdict(item) for item in self.unchecked],
         }
+
+
+def total_checked(reports: Sequence[Report]) -> dict[str, int]:
+    names = dict.fromkeys(name for report in reports for name in report.checked)
+    return {name: sum(report.checked.get(name, 0) for report in reports) for name in names}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from faultlab import process, show
 from faultlab.errors import BadInput
-from faultlab.evidence.report import SUFFIX, Report, Unchecked
+from faultlab.evidence.report import SUFFIX, Report, Unchecked, total_checked
 from faultlab.instruments import attach
 from faultlab.readers.report import read_report
 from faultlab.show.text import plain
@@ -44,9 +44,9 @@ def run_attached(
     doubt = _doubt(reports, done)
     if as_json:
         lists = {"findings": [each.to_json() for each in findings], "unchecked": [asdict(each) for each in unchecked]}
-        print(json.dumps({"schema": 1, **lists, "checked": _covered(reports), "inconclusive": doubt}, indent=1))
+        print(json.dumps({"schema": 1, **lists, "checked": total_checked(reports), "inconclusive": doubt}, indent=1))
     else:
-        covered = ", ".join(f"{what}: {count:,}" for what, count in _covered(reports).items())
+        covered = ", ".join(f"{what}: {count:,}" for what, count in total_checked(reports).items())
         if findings:
             print(f"\n{show.findings(findings).text}")
         elif doubt:
@@ -65,14 +65,9 @@ def _doubt(reports: Sequence[Report], done: process.Completed) -> str | None:
         return "the instrument could not attach"
     if done.returncode and not done.timed_out:
         return f"the command failed ({done.ending})"
-    if not any(_covered(reports).values()):
+    if not any(total_checked(reports).values()):
         return "nothing was checked"
     return None
-
-
-def _covered(reports: Sequence[Report]) -> dict[str, int]:
-    names = dict.fromkeys(name for report in reports for name in report.checked)
-    return {name: sum(report.checked.get(name, 0) for report in reports) for name in names}
 
 
 def _report_files(folder: Path) -> set[tuple[Path, int]]:

@@ -145,7 +145,7 @@ class _Check:
             row["result"] = "inconclusive"
             self._doubts.append(f"{stage.name}: {doubt}")
             self._unchecked.append(Unchecked(f"{stage.looks_for} ({stage.name})", doubt))
-        elif all(outcome.idle for outcome in outcomes):
+        elif all(outcome.covered == "" for outcome in outcomes):
             row["result"] = f"nothing to check{self._cut_short(outcomes, 'in')}"
             why = "the command ran nothing that this stage can check"
             self._unchecked.append(Unchecked(f"{stage.looks_for} ({stage.name})", why))

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 from faultlab.capture.machine import gpu
-from faultlab.evidence.report import Report
+from faultlab.evidence.report import Report, total_checked
 from faultlab.instruments import attach
 from faultlab.readers.logs.folding import is_symptom
 from faultlab.readers.report import read_reports
@@ -54,8 +53,7 @@ def _attached(trial: Trial, name: str, needs_gpu: bool = False, variables: Mappi
     reports = read_reports(folder)
     if not reports:
         raise CannotRun(f"it saw no Python of 3.11 or later import {library} ({done.ending})")
-    covered = _covered(reports)
-    outcome = Outcome(done, covered=covered, idle=not covered)
+    outcome = Outcome(done, covered=_covered(reports))
     outcome.findings = [
         finding for report in (merged(reports) if name == "watch" else reports) for finding in report.findings
     ]
@@ -77,7 +75,4 @@ def _refuse(trial: Trial, library: str) -> None:
 
 
 def _covered(reports: list[Report]) -> str:
-    counts: Counter[str] = Counter()
-    for report in reports:
-        counts.update(report.checked)
-    return ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+    return ", ".join(f"{what}: {count:,}" for what, count in total_checked(reports).items() if count)

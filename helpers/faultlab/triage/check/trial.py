@@ -33,8 +33,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     doubt: str | None = None  # why having no finding would not mean clean
-    covered: str = ""
-    idle: bool = False  # the instrument attached, and the command gave it nothing to check
+    covered: str | None = None  # what an instrument counted; empty if the command gave it nothing to check
     excerpt: str = ""
 
     @property
