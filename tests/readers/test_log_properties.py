@@ -73,6 +73,11 @@ def test_no_break_spaces_from_a_web_page():
         assert read_findings(text.replace(" ", "\xa0")) == read_findings(text), name
 
 
+def test_no_break_spaces_that_json_has_escaped():
+    for name, text in LOGS.items():
+        assert read_findings(json.dumps({"log": text.replace(" ", "\xa0")})) == read_findings(text), name
+
+
 def test_a_space_in_a_folders_name():
     for name in "asan_freed", "asan_leak":
         (found,), (plain,) = read_findings(LOGS[name].replace("/src/", "/My Drive/é 2/")), read_findings(LOGS[name])

@@ -42,6 +42,11 @@ _JSON_LINE = re.compile(r'^ *[{"].*', re.MULTILINE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 
 
+def plain_spaces(text: str) -> str:
+    """No-break spaces go before any line is cleaned, as they would hide keywords from the search."""
+    return text.replace("\xa0", " ").replace("\u202f", " ")
+
+
 def unquote(block: str) -> str:
     """Output that was saved as JSON strings, as in a notebook or a container's log, as the lines that it was."""
 
@@ -50,7 +55,7 @@ def unquote(block: str) -> str:
             texts = [json.loads(string) for string in _JSON_STRING.findall(line[0]) if "\\n" in string]
         except ValueError:
             return line[0]
-        return "\n".join(texts) or line[0]
+        return plain_spaces("\n".join(texts)) or line[0]
 
     return _JSON_LINE.sub(lines, block) if "\\n" in block else block
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from faultlab.errors import BadInput
 from faultlab.evidence.findings import Finding
-from faultlab.readers.logs.cleaning import clean, unquote
+from faultlab.readers.logs.cleaning import clean, plain_spaces, unquote
 from faultlab.readers.logs.wrapping import is_wrapped, rejoin
 
 MAX_LINE = 1 << 20  # characters; a longer line is refused
@@ -74,8 +74,7 @@ def blocks(pieces: Iterable[str]) -> Iterator[str]:
             text = rest + piece[offset : offset + MAX_LINE]
             if "\r" in text:
                 text = text.replace("\r\n", "\n").replace("\r", "\n")
-            # No-break spaces go before any line is cleaned, as they would hide keywords from the search.
-            text = text.replace("```", "\n").replace("\xa0", " ").replace("\u202f", " ")
+            text = plain_spaces(text.replace("```", "\n"))
             if len(text) > MAX_LINE and text.find("\n", 0, MAX_LINE + 1) < 0:
                 raise BadInput(f"a line is longer than the limit of {MAX_LINE:,} characters; is this a log?")
             end = text.rfind("\n") + 1
