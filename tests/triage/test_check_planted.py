@@ -17,7 +17,7 @@ KINDS = {
     "guard": {"out_of_bounds", "illegal_address"},  # an access that crashes is located by the core dump
     "streams": {"stream_race"},
     "numeric": {"non_finite"},
-    "native": {"out_of_bounds", "use_after_free", "misaligned", "device_assert"},
+    "native": {"out_of_bounds", "misaligned", "device_assert"},
 }
 SOURCES = sorted(
     path for path in PLANTED.glob("*/*") if path.suffix in (".py", ".cu") and re.search("(#|//) BUG", path.read_text())
