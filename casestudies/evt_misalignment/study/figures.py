@@ -48,12 +48,12 @@ def shared_memory(layout: dict[str, Buffer]) -> Display:
 def _struct(axes: Any, layout: dict[str, Buffer], low: int, high: int) -> None:
     for row, side in enumerate(["host", "device"]):
         for name in "bias", "aux":
-            buffer, label = layout[name], name
+            buffer = layout[name]
             start = getattr(buffer, side)
             left, right = max(start, low), min(start + buffer.size, high)
             if left >= right:
                 continue
-            fill, ink = COLORS.memory, COLORS.ink
+            fill, ink, label = COLORS.memory, COLORS.ink, name
             if name == "aux":
                 fill, ink, label = COLORS.bad if start % GRID else COLORS.good, "white", f"aux, from {start}"
             axes.barh(row, right - left, 0.62, left, color=fill, edgecolor="white", lw=0.5)
