@@ -80,6 +80,19 @@ def test_an_expanded_gradient_is_called_that(k):
     assert "stride of 0" in guard.findings[0].summary and "x.contiguous()" in guard.findings[0].hints[0]
 
 
+def test_views_with_gaps_share_one_line_however_often_the_block_is_asked(k):
+    def gapped():
+        return torch.ones(8, 8)[:, :4]
+
+    with lenient() as guard:
+        k.copy[(1,)](gapped(), torch.ones(4), 0, 4, 32)
+        assert [item.what for item in guard.unchecked] == ["gaps in x of copy"]
+        k.copy[(1,)](gapped(), gapped(), 0, 4, 32)
+        assert [item.what for item in guard.unchecked] == ["gaps in x of copy, and in 1 more argument"]
+        k.unmasked_add[(1,)](gapped(), gapped(), torch.ones(4), 4)
+    assert [item.what for item in guard.unchecked] == ["gaps in x of copy, and in 3 more arguments"]
+
+
 def test_check_runs_it_with_no_gpu(cli):
     work = Path(__file__).parents[1] / "instruments/work.py"
     env = {"TRITON_INTERPRET": "1", "WORK_DEVICE": "cpu"}

@@ -12,7 +12,7 @@ from faultlab.instruments.declaration import Declaration
 __all__ = ["DECLARATION", "OutOfBounds", "guard"]
 
 DECLARATION = Declaration("guard", 1, "the guard", "triton", f"{__name__}.session:Guard", "bounds of Triton kernels")
-GAPS = "an access that lands in a gap between this view's elements is inside its extent, and passes"
+GAPS = "an access that lands in a gap between a view's elements is inside its extent, and passes"
 
 
 class OutOfBounds(Found):

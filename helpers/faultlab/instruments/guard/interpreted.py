@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from faultlab.evidence.report import Unchecked
 from faultlab.hooks import interpreter
 from faultlab.hooks.extents import span, tensor_of
 from faultlab.hooks.kernels import Kernel, Launch, Start
-from faultlab.instruments.guard import GAPS
 from faultlab.instruments.guard.layout import AccessSite
 from faultlab.instruments.guard.violations import finding, folded
 
@@ -25,7 +23,7 @@ def guarded(kernel: Kernel, start: Start, monitor: "Monitor") -> Start:
         tensor = tensor_of(access.tensor)
         elements, gaps, expanded = span(tensor.shape, tensor.stride())
         if gaps:
-            monitor.news.unchecked[Unchecked(f"gaps in {access.name} of {kernel.name}", GAPS)] = None
+            monitor.news.gapped[kernel.name, access.name] = None
         extent = elements * tensor.element_size()
         bad = (access.offsets < 0) | (access.offsets > extent - access.size)
         if not bad.any():

@@ -24,6 +24,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     kernels: set[int] = field(default_factory=set)
     failures: dict[Unchecked, None] = field(default_factory=dict)  # these make it inconclusive
+    gapped: dict[tuple[str, str], None] = field(default_factory=dict)  # each kernel and argument given a view with gaps
 
     def __add__(self, later: "Tally") -> "Tally":
         return Tally(
@@ -32,6 +33,7 @@ class Tally:
             self.counts + later.counts,
             self.kernels | later.kernels,
             self.failures | later.failures,
+            self.gapped | later.gapped,
         )
 
 
@@ -108,6 +110,7 @@ class Monitor:
             if twin.table is not None and rows[twin.table]:
                 timed += twin.findings(rows[twin.table])
             tally.unchecked |= dict.fromkeys(twin.not_covered())
+            tally.gapped |= {(twin.name, name): None for name in twin.gapped_arguments()}
             tally.counts.update({"launches": twin.launches})
             if twin.launches:
                 tally.kernels.add(id(twin))

@@ -9,7 +9,7 @@ from faultlab.evidence.report import Unchecked
 from faultlab.hooks import Undo, graphs, launches, pytest_phases
 from faultlab.hooks.kernels import Kernel, Start
 from faultlab.hooks.patching import Subscribers, undo_all
-from faultlab.instruments.guard import DECLARATION
+from faultlab.instruments.guard import DECLARATION, GAPS
 from faultlab.instruments.guard.monitor import Monitor, Tally
 from faultlab.instruments.guard.violations import identity
 from faultlab.instruments.session import Session
@@ -26,6 +26,7 @@ class Guard(Session):
         super().__init__(folder)
         self._tally = Tally()  # up to the last time that anyone waited for the GPU
         self._interpreted = False  # the last kernel that it met
+        self._gaps: Unchecked | None = None  # the one line about all the views with gaps
         self.counts.update(kernels=0, launches=0)
 
     def start(self) -> None:
@@ -68,6 +69,11 @@ class Guard(Session):
 
     def _show(self, tally: Tally) -> None:
         self.leave_out(*tally.unchecked)
+        if tally.gapped and (gaps := _all_gaps(list(tally.gapped))) != self._gaps:
+            self.unchecked[gaps] = None
+            if self._gaps:
+                del self.unchecked[self._gaps]
+            self._gaps = gaps
         self.distrust([*tally.failures, *launches.blind_spots()])
         dict.update(self.counts, tally.counts, kernels=len(tally.kernels))
         for finding in tally.findings:
@@ -75,6 +81,12 @@ class Guard(Session):
                 self.findings[key] = replace(finding, rank=known.rank, test=known.test)
             else:
                 self.found(finding, key)
+
+
+def _all_gaps(gapped: list[tuple[str, str]]) -> Unchecked:
+    (kernel, argument), others = gapped[0], len(gapped) - 1
+    more = f", and in {others} more argument{'s' * (others > 1)}" if others else ""
+    return Unchecked(f"gaps in {argument} of {kernel}{more}", GAPS)
 
 
 def _collect() -> None:

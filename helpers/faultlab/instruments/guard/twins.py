@@ -10,7 +10,6 @@ from faultlab.hooks.driver import beside_captures, driver_for
 from faultlab.hooks.extents import span, tensor_of
 from faultlab.hooks.kernels import Kernel, Launch, StartVariant, current_device
 from faultlab.hooks.ptxas import assemble
-from faultlab.instruments.guard import GAPS
 from faultlab.instruments.guard.rewrite import Rewriter
 from faultlab.instruments.guard.table import Table
 from faultlab.instruments.guard.violations import finding
@@ -103,10 +102,11 @@ class Twin:
 
     def not_covered(self) -> list[Unchecked]:
         """In the launches since `reset`."""
-        if not self.launches and not self.unguarded_launches:
-            return []
-        names = [name for name, path in self._paths.items() if path[0] in self.gapped] if self.gapped else []
-        return [*self.standing, *self.unchecked, *(Unchecked(f"gaps in {name} of {self.name}", GAPS) for name in names)]
+        return [*self.standing, *self.unchecked] if self.launches or self.unguarded_launches else []
+
+    def gapped_arguments(self) -> list[str]:
+        """Those that were given a view with gaps, in the launches since `reset`."""
+        return [name for name, path in self._paths.items() if path[0] in self.gapped] if self.gapped else []
 
     def reset(self) -> None:
         self.launches = self.unguarded_launches = 0
