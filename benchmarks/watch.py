@@ -1,6 +1,7 @@
 """What the watch costs on a training step of a 12-layer bfloat16 transformer, beside its peers. Needs a GPU.
 
-python benchmarks/watch.py             each setting's time, as a multiple of the plain step
+python benchmarks/watch.py             the default watch and detect_anomaly, as multiples of the plain step (20 s)
+python benchmarks/watch.py --all       the other settings too (45 s)
 python benchmarks/watch.py --memory    host and GPU memory over 10,000 steps
 """
 
@@ -20,19 +21,19 @@ from torch import nn
 import faultlab
 
 SIZES = {"large": (1024, 16, 1024), "small": (512, 8, 256)}  # width, batch, length
+STEPS = {"large": 3, "small": 6}  # in one timing
+ROUNDS = {"large": 10, "small": 24}  # timings of the default watch
 ACTIVATIONS = {"channels": "activation"}
 WATCHES: dict[str, dict[str, Any]] = {
-    "watch, activations": ACTIVATIONS,
-    "without addr": ACTIVATIONS | {"addr": False},
-    "with locate": ACTIVATIONS | {"locate": True},
-    "with bad_values": ACTIVATIONS | {"bad_values": True},
-    "with alloc_snapshot": ACTIVATIONS | {"alloc_snapshot": True},
-    "with dump_tensor": ACTIVATIONS | {"dump_tensor": True},
-    "with closer_look at one block": ACTIVATIONS | {"closer_look": "blocks.3"},
-    "watch, inputs and activations": {"channels": "input,activation"},
-    "watch, all channels": {},
-    "watch, all channels, one step in 4": {"sample_every": 4},
+    "one step in 3": {"sample_every": 3},
+    "inputs and activations": {"channels": "input,activation"},
+    "activations": ACTIVATIONS,
+    "with locate and bad_values": {"locate": True, "bad_values": True},
+    "with alloc_snapshot": {"alloc_snapshot": True},
+    "with dump_tensor": {"dump_tensor": True},
+    "with closer_look at one block": {"closer_look": "blocks.3"},
 }
+Setting = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Block(nn.Module):
@@ -93,7 +94,7 @@ def syncing_hooks(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def seconds_per_step(step: Callable[[], None], setting: Callable[[], Any], steps: int) -> float:
+def seconds_per_step(step: Callable[[], None], setting: Setting, steps: int) -> float:
     with setting():
         step()
         torch.cuda.synchronize()
@@ -104,26 +105,40 @@ def seconds_per_step(step: Callable[[], None], setting: Callable[[], Any], steps
         return (time.perf_counter() - start) / steps
 
 
-def overheads(size: str, rounds: int, steps: int) -> None:
-    """Each timing is set against the plain ones on either side of it, as clocks drift. The median ratio is given."""
-    model, step = trainer(*SIZES[size])
-    settings: dict[str, Callable[[], Any]] = {
-        name: partial(watching, model, **given) for name, given in WATCHES.items()
-    }
-    settings["a syncing hook on each layer"] = partial(syncing_hooks, model)
-    settings["detect_anomaly"] = partial(torch.autograd.set_detect_anomaly, True)
-    seconds_per_step(step, contextlib.nullcontext, steps)
-    plain = [seconds_per_step(step, contextlib.nullcontext, steps)]
+def compare(size: str, step: Callable[[], None], settings: dict[str, tuple[Setting, int]]) -> None:
+    """Time each setting as often as asked. A timing is set against the plain ones on either side, as clocks drift."""
+    timing = partial(seconds_per_step, step, steps=STEPS[size])
+    timing(contextlib.nullcontext)
+    plain = [timing(contextlib.nullcontext)]
     print("\nWidth {}, batch {}, length {}\n".format(*SIZES[size]))
-    print("| Setting | Times plain | Range |\n|---|---|---|")
-    for number, (name, setting) in enumerate(settings.items()):
+    print("| Setting | Times plain: median | Middle half | Range | Timings |\n|---|---|---|---|---|")
+    for name, (setting, rounds) in settings.items():
         ratios = []
-        for _ in range(rounds * (6 if number == 0 else 1)):
-            taken = seconds_per_step(step, setting, steps)
-            plain.append(seconds_per_step(step, contextlib.nullcontext, steps))
+        for _ in range(rounds):
+            taken = timing(setting)
+            plain.append(timing(contextlib.nullcontext))
             ratios.append(taken / statistics.mean(plain[-2:]))
-        print(f"| {name} | {statistics.median(ratios):.3f} | {min(ratios):.3f}-{max(ratios):.3f} |", flush=True)
-    print(f"\nThe plain step takes {statistics.median(plain) * 1e3:.1f} ms.", flush=True)
+        print(f"| {name} | {spread(ratios, '.3f')} |", flush=True)
+    print(f"| the plain step, in ms | {spread([seconds * 1e3 for seconds in plain], '.1f')} |", flush=True)
+
+
+def spread(values: list[float], style: str) -> str:
+    low, median, high = statistics.quantiles(values, method="inclusive")
+    return (
+        f"{median:{style}} | {low:{style}}-{high:{style}} | {min(values):{style}}-{max(values):{style}} | {len(values)}"
+    )
+
+
+def overheads(size: str, *, everything: bool, rounds: int) -> None:
+    model, step = trainer(*SIZES[size])
+    settings: dict[str, tuple[Setting, int]] = {
+        "the default watch": (partial(watching, model), ROUNDS[size] * rounds),
+        "detect_anomaly": (partial(torch.autograd.set_detect_anomaly, True), 3 * rounds),
+    }
+    if everything:
+        settings["a syncing hook on each layer"] = (partial(syncing_hooks, model), 3 * rounds)
+        settings |= {name: (partial(watching, model, **given), 3 * rounds) for name, given in WATCHES.items()}
+    compare(size, step, settings)
 
 
 def memory() -> None:
@@ -140,13 +155,14 @@ def memory() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--memory", action="store_true")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--all", action="store_true")
+    parser.add_argument("--rounds", type=int, default=1, help="multiplies the number of timings")
     arguments = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     if arguments.memory:
         return memory()
-    overheads("small", 2 * arguments.rounds, steps=6)
-    overheads("large", arguments.rounds, steps=3)
+    for size in ("small", "large"):
+        overheads(size, everything=arguments.all, rounds=arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ import torch
 
 from faultlab.instruments.watch import gpu_lane
 from faultlab.instruments.watch.cpu_lane import CpuLane
-from faultlab.instruments.watch.slots import Plan
+from faultlab.instruments.watch.slots import WORDS, Plan
 
 
 class HostDriver:
     """Its events are never reached unless waited for, like those of a GPU that is far behind."""
 
-    name = "cpu"
+    name, index = "cpu", -1
 
     def __init__(self):
         self.buffers = []
@@ -81,3 +81,21 @@ for number, dtype in enumerate([torch.float32, torch.bfloat16, torch.float16, to
 # The ring holds three slots or so, so it wraps and fills many times.
 assert results(gpu_lane.GpuLane(HostDriver(), 0, ordered=True, ring_words=96), scans) == results(CpuLane(), scans)
 gpu_lane.prove(HostDriver(), 0)
+
+
+def results_of_many(lane, tensors):
+    positions = lane.scan_many(tensors) + lane.scan_many(tensors[::-1])
+    end = lane.send()
+    assert lane.arrived(end, wait=True)
+    words = {start + offset: word for start, run in lane.take(end) for offset, word in enumerate(run)}
+    return [[words[position + n] for n in range(WORDS)] for position in positions]
+
+
+# Several blocks each, and more tensors of one width than the ring has slots.
+gpu_lane.MANY_BLOCK_BYTES = 8192
+dense = [tensor for tensor, _ in scans if tensor.dim() == 3 and tensor.is_contiguous()]
+plans = [Plan(x.shape, x.dtype, maskable=number % 4 == 1, huge=1e4, locate=False) for number, x in enumerate(dense)]
+many = [(tensor, plan, tensor.data_ptr()) for tensor, plan in zip(dense, plans, strict=True)]
+lane = gpu_lane.GpuLane(HostDriver(), 0, ordered=False, ring_words=3 * WORDS)
+assert all(lane.admit(tensor, plan) for tensor, plan, _ in many) and not lane.admit(*scans[1])
+assert results_of_many(lane, many) == results_of_many(CpuLane(), many)

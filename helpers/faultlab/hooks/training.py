@@ -23,6 +23,19 @@ gradient_hooks: Callable[[Any], Any] = attrgetter("_backward_hooks")
 accumulation_hooks: Callable[[Any], Any] = attrgetter("_post_accumulate_grad_hooks")
 
 
+def calls_forward_alone(module: torch.nn.Module) -> bool:
+    """Whether calling the module runs its class's `forward`, and no hook, wrapper or compiled twin."""
+    shared = torch.nn.modules.module
+    return not (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or shared._global_forward_pre_hooks
+        or shared._global_forward_hooks
+        or module._compiled_call_impl
+        or "forward" in module.__dict__
+    )
+
+
 def last_node_number() -> int:
     """The number of the autograd node that this thread made last."""
     return torch._C._autograd._get_sequence_nr() - 1

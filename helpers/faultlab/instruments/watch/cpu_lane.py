@@ -10,7 +10,7 @@ from faultlab.instruments.watch.slots import Plan
 
 
 class CpuLane:
-    device, stream = "cpu", None
+    device, index, stream = "cpu", -1, None
 
     def __init__(self) -> None:
         self._start = 0
@@ -28,6 +28,16 @@ class CpuLane:
                 self._copy = bytes(copy)
         self._words += slot
         return position
+
+    def is_current(self) -> bool:
+        return True
+
+    def admit(self, tensor: torch.Tensor, plan: Plan) -> bool:
+        """Waiting saves nothing here, but it makes the watch behave alike on every device."""
+        return True
+
+    def scan_many(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]]) -> list[int]:
+        return [self.scan(tensor, plan, address, False) for tensor, plan, address in tensors]
 
     def send(self) -> int:
         return self._start + len(self._words)

@@ -5,28 +5,33 @@ the device. `send` queues one copy of the new slots to a pinned twin of the ring
 """
 
 import ctypes
-from collections import deque
+import struct
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from faultlab.hooks import own_kernels
+from faultlab.hooks.allocator import current_stream
 from faultlab.instruments.watch import kernels, slots
 from faultlab.instruments.watch.slots import Plan
 
 RING_WORDS = 1 << 19
 BLOCK_BYTES, STRIDED_BLOCK, WARPS, KEEP_PROGRAMS = 16384, 1024, 4, 128
+MANY_BLOCK_BYTES, FETCH_BLOCK = 32768, 128
+_TABLE_WORDS = kernels.MAX_TENSORS.value * (1 + kernels.ROW.value)
 _MAX_CACHED = 4096
 
 
 class GpuLane:
     def __init__(self, driver: Any, stream: int, *, ordered: bool, ring_words: int = RING_WORDS) -> None:
         """Unless `ordered`, a permuted tensor is read in memory order, which is faster but gives no positions."""
-        self.device, self.stream = driver.name, stream
+        self.device, self.index, self.stream = driver.name, driver.index, stream
         self._driver, self._ordered, self._size = driver, ordered, ring_words
-        self._ring = driver.device_memory(8 * (ring_words + 1), stream)
-        self._owner = self._ring + 8 * ring_words  # the ticket of the tensor that was copied for the dump
+        self._ring = driver.device_memory(8 * (ring_words + _TABLE_WORDS + 1), stream)
+        self._table = self._ring + 8 * ring_words  # describes the tensors of one launch of many
+        self._owner = self._table + 8 * _TABLE_WORDS  # the ticket of the tensor that was copied for the dump
         self._twin = driver.host_memory(8 * ring_words)
         self._words = memoryview((ctypes.c_char * (8 * ring_words)).from_address(self._twin)).cast("B").cast("q")
         # Positions count words from the start of the watch, and wrap around the ring.
@@ -50,6 +55,29 @@ class GpuLane:
         if keep:
             self._keep(plan, address, slot, position + 1, tail)
         return position
+
+    def is_current(self) -> bool:
+        """Whether this thread's work now goes to this lane's stream, and not into a graph."""
+        stream = self.stream
+        return current_stream(self.index) == stream and not (stream and torch.cuda.is_current_stream_capturing())
+
+    def admit(self, tensor: torch.Tensor, plan: Plan) -> bool:
+        """Whether `scan_many` can read tensors of this layout. If so its kernels are loaded now, as that may stall."""
+        return _is_dense(tensor, plan, self._axes(tensor, plan)[1]) and bool(self._many(plan.encoding.width))
+
+    def scan_many(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]]) -> list[int]:
+        """Scan admitted tensors, each given with its plan and address, in a launch or so. Returns their positions."""
+        by_width: dict[int, list[int]] = defaultdict(list)
+        for number, (_, plan, _) in enumerate(tensors):
+            by_width[plan.encoding.width].append(number)
+        positions, most = [0] * len(tensors), min(kernels.MAX_TENSORS.value, self._size // slots.WORDS)
+        for width, numbers in by_width.items():
+            for start in range(0, len(numbers), most):
+                group = numbers[start : start + most]
+                position = self._scan_group([tensors[number] for number in group], width)
+                for place, number in enumerate(group):
+                    positions[number] = position + place * slots.WORDS
+        return positions
 
     def send(self) -> int:
         """Start the new slots on their way. Returns the position to ask `arrived` about."""
@@ -91,8 +119,45 @@ class GpuLane:
             self._driver.free_host_memory(address)
 
     def _launcher(self, kernel: Any, constants: dict[str, int]) -> own_kernels.Launcher:
-        multiples = promises(constants).items()
+        multiples = promises(constants).items() if "count" in kernel.arg_names else ()
         return own_kernels.launcher(self._driver.index, kernel, tuple(constants.items()), tuple(multiples), WARPS)
+
+    def _many(self, width: int) -> tuple[own_kernels.Launcher, own_kernels.Launcher, dict[str, int]]:
+        constants = {"WIDTH": width, "DIMS": 0, "BLOCK": MANY_BLOCK_BYTES * 8 // width}
+        fetch = self._launcher(kernels.faultlab_fetch, {"BLOCK": FETCH_BLOCK})
+        return fetch, self._launcher(kernels.faultlab_scan_many, constants), constants
+
+    def _scan_group(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]], width: int) -> int:
+        (fetch, fetch_fixed), (scan, scan_fixed), constants = self._many(width)
+        block, programs, table = constants["BLOCK"], 0, []
+        rows: list[int] = []
+        for _, plan, address in tensors:
+            table.append(programs)
+            programs -= -plan.elements // block
+            rows += (address, plan.elements, *plan.limits[:3])
+        table += rows
+        words = slots.WORDS * len(tensors)
+        if self._next + words > self._limit:
+            self._make_room(words)
+        position = self._next
+        self._next += words
+        # The table travels in the twins of its own slots, which nothing else uses until their results come back.
+        offset = 8 * (position % self._size)
+        struct.pack_into(f"{len(table)}q", self._words, offset, *table)
+        arguments = (self._twin + offset, self._table, len(table), FETCH_BLOCK)
+        fetch(-(-len(table) // FETCH_BLOCK), 1, 1, self.stream, *fetch_fixed, *arguments)
+        scan(
+            programs,
+            1,
+            1,
+            self.stream,
+            *scan_fixed,
+            self._table,
+            self._ring + offset,
+            len(tensors),
+            *constants.values(),
+        )
+        return position
 
     def _make_room(self, words: int) -> None:
         if self._next % self._size == 0 or self._next % self._size + words > self._size:
@@ -103,14 +168,17 @@ class GpuLane:
         oldest = self._in_flight[0][0] if self._in_flight else self._sent
         self._limit = min(oldest + self._size, (self._next // self._size + 1) * self._size)
 
-    def _prepare(self, key: Any, tensor: torch.Tensor, plan: Plan) -> tuple[Any, ...]:
+    def _axes(self, tensor: torch.Tensor, plan: Plan) -> tuple[list[int], list[int]]:
         axes = list(zip(plan.shape, tensor.stride(), strict=True))[::-1]
         if not self._ordered:
             axes.sort(key=lambda axis: axis[1])
-        sizes, strides = _merged(axes)
+        return _merged(axes)
+
+    def _prepare(self, key: Any, tensor: torch.Tensor, plan: Plan) -> tuple[Any, ...]:
+        sizes, strides = self._axes(tensor, plan)
         if len(sizes) > kernels.MAX_DIMS:
             raise NotImplementedError(f"their strides do not reduce to {kernels.MAX_DIMS} dimensions")
-        dense = strides == [1] and not (tensor.data_ptr() | plan.elements * plan.itemsize) & 15
+        dense = _is_dense(tensor, plan, strides)
         block = BLOCK_BYTES // plan.itemsize if dense else STRIDED_BLOCK
         constants = {"WIDTH": plan.encoding.width, "DIMS": 0 if dense else len(sizes), "BLOCK": block}
         launch, fixed = self._launcher(kernels.faultlab_scan, constants)
@@ -138,6 +206,10 @@ class GpuLane:
 def promises(constants: dict[str, int]) -> dict[str, int]:
     """A dense tensor is a whole number of vectors."""
     return {} if constants["DIMS"] else {"count": 128 // constants["WIDTH"]}
+
+
+def _is_dense(tensor: torch.Tensor, plan: Plan, strides: list[int]) -> bool:
+    return strides == [1] and not (tensor.data_ptr() | plan.elements * plan.itemsize) & 15
 
 
 def _merged(axes: list[tuple[int, int]]) -> tuple[list[int], list[int]]:

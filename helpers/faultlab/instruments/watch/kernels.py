@@ -1,4 +1,4 @@
-"""The watch's two Triton kernels. Addresses arrive as integers, which spares the launcher a driver call for each.
+"""The watch's Triton kernels. Addresses arrive as integers, which spares the launcher a driver call for each.
 
 DIMS is 0 for a dense run that is 16-byte aligned at both ends, else the number of strided dimensions. Those are
 listed innermost first. Words of a slot are numbered as in `slots`.
@@ -18,6 +18,8 @@ PIECE, WORDS = map(tl.constexpr, (slots.PIECE, slots.WORDS))
 PIECE_MASK = tl.constexpr((1 << slots.PIECE) - 1)
 CHUNK = tl.constexpr(512)  # small, so that the rare path does not claim registers from the common one
 MAX_DIMS = 5
+MAX_TENSORS = tl.constexpr(256)  # in one launch
+ROW = tl.constexpr(5)  # words that describe one of them: address, count, huge, mask and inf
 
 
 @triton.jit
@@ -76,14 +78,11 @@ def _tally(slot, bits, index, count, huge, mask, inf, row, WIDTH: tl.constexpr):
 
 
 @triton.jit
-def faultlab_scan(
-    data, slot, count, huge, mask, inf, row, n0, n1, n2, n3, s0, s1, s2, s3, s4,
+def _scan_block(
+    data, slot, start, count, huge, mask, inf, row, sizes, strides,
     WIDTH: tl.constexpr, DIMS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Fill in a slot. A clean block costs one read, one maximum and one atomic."""
-    sizes, strides = (n0, n1, n2, n3), (s0, s1, s2, s3, s4)
-    # Last block first: the end of a fresh tensor is still in the L2 cache, and its consumer begins at the start.
-    start = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * BLOCK
+    """A clean block costs one read, one maximum and one atomic."""
     bits = _load(data, start + tl.arange(0, BLOCK), count, sizes, strides, WIDTH, DIMS)
     peak = tl.max(bits & ((1 << (WIDTH - 1)) - 1)).to(tl.int64)
     words = _integers(slot, 64)
@@ -94,6 +93,41 @@ def faultlab_scan(
             index = start + chunk + tl.arange(0, CHUNK)
             again = _load(data, index, count, sizes, strides, WIDTH, DIMS).to(tl.int64)
             _tally(words, again, index, count, huge, mask, inf, row, WIDTH)
+
+
+@triton.jit
+def faultlab_scan(
+    data, slot, count, huge, mask, inf, row, n0, n1, n2, n3, s0, s1, s2, s3, s4,
+    WIDTH: tl.constexpr, DIMS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Fill in a slot."""
+    sizes, strides = (n0, n1, n2, n3), (s0, s1, s2, s3, s4)
+    # Last block first: the end of a fresh tensor is still in the L2 cache, and its consumer begins at the start.
+    start = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * BLOCK
+    _scan_block(data, slot, start, count, huge, mask, inf, row, sizes, strides, WIDTH, DIMS, BLOCK)
+
+
+@triton.jit
+def faultlab_scan_many(table, slot, tensors, WIDTH: tl.constexpr, DIMS: tl.constexpr, BLOCK: tl.constexpr):
+    """Fill in consecutive slots for dense tensors. The table has each one's first program, and then a row for each."""
+    words, numbers, program = _integers(table, 64), tl.arange(0, MAX_TENSORS), tl.program_id(0)
+    firsts = tl.load(words + numbers, mask=numbers < tensors, other=program + 1)
+    number = tl.sum((firsts <= program).to(tl.int32)) - 1
+    row = words + tensors + number * ROW
+    start = (program - tl.load(words + number)) * BLOCK
+    data, count = tl.load(row), tl.load(row + 1) // (128 // WIDTH) * (128 // WIDTH)  # shown to be whole vectors
+    huge, mask, inf = tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
+    _scan_block(
+        data, slot + number * (8 * WORDS), start, count, huge, mask, inf, number * 0, (), (), WIDTH, DIMS, BLOCK
+    )
+
+
+@triton.jit
+def faultlab_fetch(source, target, words, BLOCK: tl.constexpr):
+    """Bring a table from pinned memory. A copy engine could be busy with the program's own transfers."""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(_integers(source, 64) + index, mask=index < words, volatile=True)
+    tl.store(_integers(target, 64) + index, values, mask=index < words)
 
 
 @triton.jit

@@ -5,12 +5,16 @@ import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from inspect import getattr_static
 from itertools import count
+from types import FunctionType
+from typing import Any
 
 from torch import nn
 
 from faultlab.errors import BadInput
 from faultlab.hooks.tensors import COMPILED_MODULE, MATRIX_PRODUCTS, is_built, own_modules
+from faultlab.instruments.watch.gaps import Body, body_of
 from faultlab.instruments.watch.options import Options
 
 ROOT = "<root>"
@@ -29,6 +33,11 @@ class Layer:
     called: bool = False
     parameters_step: int = -1  # when its parameters were last scanned
     silent: list["Layer"] = field(default_factory=list)  # those inside it that it uses without a visible call
+    body: Body | None = None  # of its forward method, if it has layers inside it
+    parameters: dict[str, Any] = field(default_factory=dict)  # what the taps know of each, by name
+
+
+Label = tuple[Layer, str, str]  # the layer, the channel, and the tensor's name
 
 
 class Layers:
@@ -94,7 +103,10 @@ class Layers:
         key = id(module)
         reference = weakref.ref(module, lambda _: self.by_id.pop(key, None))
         overflows = isinstance(module, MATRIX_PRODUCTS)
-        self.by_id[key] = Layer(name, type(module).__name__, reference, chosen, "closer_look" in matched, overflows)
+        layer = Layer(name, type(module).__name__, reference, chosen, "closer_look" in matched, overflows)
+        if own_modules(module) and isinstance(forward := getattr_static(type(module), "forward"), FunctionType):
+            layer.body = body_of(forward.__code__)
+        self.by_id[key] = layer
         if len(self._listing) < _MAX_LISTED:
             self._listing[name] = type(module).__name__
 

@@ -57,6 +57,11 @@ class Options:
                     raise BadInput(f"{source} is {value!r}, but {error}") from None
         return cls(**values)
 
+    @property
+    def close_search(self) -> bool:
+        """Whether evidence is being gathered about a known fault, so that each scan is made, and made on time."""
+        return self.locate or self.bad_values or self.alloc_snapshot or self.dump_tensor or bool(self.closer_look)
+
     def to_json(self) -> dict[str, Any]:
         values = {name: value for name, value in vars(self).items() if name != "output_dir"}
         return values | {"huge": self.huge if math.isfinite(self.huge) else None}

@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -12,17 +13,18 @@ import torch
 from faultlab.evidence.watch import Record
 from faultlab.hooks.allocator import current_stream
 from faultlab.hooks.driver import driver_for
-from faultlab.hooks.tensors import PLAIN, local_shard
+from faultlab.hooks.tensors import PLAIN, local_shard, version_of
 from faultlab.instruments.watch import slots
 from faultlab.instruments.watch.cpu_lane import CpuLane
-from faultlab.instruments.watch.layers import Layer
+from faultlab.instruments.watch.layers import Label
 from faultlab.instruments.watch.options import Options
+from faultlab.instruments.watch.residents import Resident
 from faultlab.instruments.watch.slots import ENCODINGS, Plan
 
 MAX_BATCH = 4096
 _MAX_PLANS = 4096
 
-Label = tuple[Layer, str, str]  # the layer, the channel, and the tensor's name
+Queued = tuple[Any, ...]  # the fields of a Scan, which is built only if its record is wanted
 # Bits of a scan's `traits`.
 MASKABLE, SCALED, UNTOUCHED, BORROWED, CONTIGUOUS, KEPT = 1, 2, 4, 8, 16, 32
 
@@ -37,9 +39,10 @@ class Scan:
     address: int
     storage_address: int
     storage_bytes: int | None
-    time_us: int
-    origin: Any  # from the closer look
+    time_us: int = 0
+    origin: Any = None  # from the closer look
     first_bad: int = 0  # known once the result is back
+    batch: int = 0  # the order of its batch's first scan
 
 
 @dataclass
@@ -48,7 +51,7 @@ class Batch:
 
     step: int
     first_order: int
-    scans: list[Scan]
+    scans: list[Queued]
     ends: dict[Any, int]  # by lane
     runs: dict[Any, list[tuple[int, Sequence[int]]]] = field(default_factory=dict)
 
@@ -57,7 +60,7 @@ class Batch:
         return not any(any(words[slots.BAD :: slots.WORDS]) for runs in self.runs.values() for _, words in runs)
 
     def records(self, options: Options, rank: int, *, bad_only: bool = False) -> Iterator[tuple[Record, Scan]]:
-        for order, scan in enumerate(self.scans, self.first_order):
+        for order, scan in enumerate(starmap(Scan, self.scans), self.first_order):
             start, words = next(run for run in reversed(self.runs[scan.lane]) if run[0] <= scan.position)
             slot = words[scan.position - start : scan.position - start + scan.plan.words]
             if bad_only and not slot[slots.BAD]:
@@ -81,15 +84,19 @@ class Scanner:
         self.origin_of: Callable[[torch.Tensor], Any] | None = None
         self.broken = False
         self.bystander: int | None = None  # a thread that must ask torch nothing, as that would start CUDA on GPU 0
+        self.in_pass = False  # `end_pass` is sure to come before the program goes on, so scans may wait for it
         self._options, self._unchecked = options, unchecked
+        self._addr, self._close_search = options.addr, options.close_search
         self._lock = threading.RLock()  # backward passes run on threads of their own
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._cpu = CpuLane()
         self._lanes: dict[tuple[int, int], Any] = {}
-        self._scans: list[Scan] = []
+        self._scans: list[Any] = []  # None holds the place of one that waits
+        self._waiting: list[tuple[Resident, int, int, int, int]] = []  # with place, version, address and traits
+        self._trials: list[tuple[Resident, int, Queued]] = []  # with version and scan
         self._pending: deque[Batch] = deque()
 
-    def scan(self, tensor: torch.Tensor, labels: Sequence[Label], traits: int) -> None:
+    def scan(self, tensor: torch.Tensor, labels: Sequence[Label], traits: int) -> Queued | None:
         """Queue one scan. It keeps no reference to the tensor, and never raises."""
         try:
             if type(tensor) not in PLAIN:
@@ -98,15 +105,15 @@ class Scanner:
                     raise NotImplementedError(f"{type(tensor).__name__} is a tensor subclass with no plain memory")
             key = (tensor.shape, tensor.dtype, traits & MASKABLE)
             if not (plan := self._plans.get(key) or self._plan(key)) or not plan.elements:
-                return
+                return None
             if tensor.is_cuda:
                 index = tensor.get_device()
                 stream = current_stream(index)
                 if stream and torch.cuda.is_current_stream_capturing():
                     self._unchecked("CUDA graphs", "nothing is scanned while a graph is captured or replayed")
-                    return
+                    return None
                 if not (lane := self._lanes.get((index, stream)) or self._open_lane(index, stream)):
-                    return
+                    return None
             elif tensor.is_cpu:
                 lane = self._cpu
             else:
@@ -116,29 +123,73 @@ class Scanner:
             if not storage:
                 raise NotImplementedError("their storage was released, as a sharded parameter's is")
             # Asking for a storage adds an owner to it, which would stop autograd from accumulating in place.
-            extent = tensor.untyped_storage().nbytes() if self._options.addr and not traits & BORROWED else None
-            now = 0
-            if self._options.alloc_snapshot:
-                now = time.time_ns() // 1000
-                traits |= CONTIGUOUS * tensor.is_contiguous()
-            if self.keep and not traits & SCALED:
-                traits |= KEPT
-            origin = self.origin_of and self.origin_of(tensor)
+            extent = tensor.untyped_storage().nbytes() if self._addr and not traits & BORROWED else None
+            now, origin = 0, None
+            if self._close_search:
+                if self._options.alloc_snapshot:
+                    now = time.time_ns() // 1000
+                    traits |= CONTIGUOUS * tensor.is_contiguous()
+                if self.keep and not traits & SCALED:
+                    traits |= KEPT
+                origin = self.origin_of and self.origin_of(tensor)
             with self._lock:
-                position = lane.scan(tensor, plan, address, traits & KEPT)
-                self._scans.append(Scan(labels, plan, lane, position, traits, address, storage, extent, now, origin))
                 if len(self._scans) >= MAX_BATCH:
                     self.send()
+                position = lane.scan(tensor, plan, address, traits & KEPT)
+                queued = (labels, plan, lane, position, traits, address, storage, extent, now, origin, 0, self.count)
+                self._scans.append(queued)
+            return queued
         except Exception as error:  # whatever a tensor is, training goes on
             reason = str(error).partition("\n")[0][:200] or type(error).__name__
             reason = "they are nested tensors" if tensor.is_nested else reason
             self._unchecked(f"some tensors of {labels[0][0].type} layers", reason)
+            return None
+
+    def repeat(self, earlier: Queued, labels: Sequence[Label], traits: int) -> bool:
+        """Record a scan's result under other labels too, if it can stand for a scan with these traits."""
+        _, plan, lane, position, had, address, storage, extent, _, _, _, batch = earlier
+        with self._lock:
+            if batch != self.count or had & MASKABLE > traits & MASKABLE:
+                return False
+            self._scans.append((labels, plan, lane, position, traits, address, storage, extent))
+        return True
+
+    def scan_resident(self, resident: Resident, tensor: torch.Tensor, traits: int) -> None:
+        """Like `scan`, but the scan may wait for the end of the pass. Its record keeps its place in the order."""
+        if not self.in_pass or resident.restless:
+            self.scan(tensor, resident.labels, traits)
+            return
+        try:
+            lane = resident.lane
+            if lane and (tensor.shape, tensor.stride(), tensor.dtype) == resident.layout and lane.is_current():
+                address = tensor.data_ptr()
+                if address == resident.address or self._follow(resident, tensor, address):
+                    with self._lock:
+                        self._waiting.append((resident, len(self._scans), version_of(tensor), address, traits))
+                        self._scans.append(None)
+                    return
+        except RuntimeError:  # it is no longer an ordinary tensor, and `scan` will say so
+            resident.restless = True
+        queued = self.scan(tensor, resident.labels, traits)
+        if queued and type(tensor) in PLAIN and not tensor.is_inference():
+            self._trials.append((resident, version_of(tensor), queued))
+
+    def end_pass(self) -> None:
+        """Queue the scans that waited, and judge the trials."""
+        self.in_pass = False
+        with self._lock:
+            trials, self._trials = self._trials, []
+            if (self._waiting or trials) and not self._capturing():
+                self._scan_waiting()
+                for resident, version, queued in trials:
+                    self._judge(resident, version, Scan(*queued))
 
     def send(self) -> None:
         """Close the batch, and start its results on their way."""
         with self._lock:
             if self._scans and not self._capturing():
-                scans, self._scans = self._scans, []
+                self._scan_waiting()
+                scans, self._scans = list(filter(None, self._scans)), []
                 ends = {lane: lane.send() for lane in (self._cpu, *self._lanes.values())}
                 self._pending.append(Batch(max(self.step, 0), self.count, scans, ends))
                 self.count += len(scans)
@@ -161,6 +212,44 @@ class Scanner:
         while self._lanes:
             self._lanes.popitem()[1].close()
         self._cpu.close()
+
+    def _scan_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        by_lane: dict[Any, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        for entry in waiting:
+            resident, _, version, address, _ = entry
+            lane = resident.lane
+            if lane is None or (tensor := resident.still(version, address)) is None:
+                what = "some parameters or their gradients, in one step"
+                self._unchecked(what, "the program began to change them within a pass, before their scan")
+                continue
+            tensors, entries = by_lane[lane]
+            tensors.append((tensor, resident.plan, address))
+            entries.append(entry)
+        scans = self._scans
+        for lane, (tensors, entries) in by_lane.items():
+            for (one, place, _, address, traits), position in zip(entries, lane.scan_many(tensors), strict=True):
+                scans[place] = (one.labels, one.plan, lane, position, traits, address, one.storage, one.extent)
+
+    def _judge(self, resident: Resident, version: int, scan: Scan) -> None:
+        if (tensor := resident.still(version, scan.address)) is None or resident.restless:
+            return
+        # On a side stream, a late scan would race with whatever the program does next.
+        if scan.lane.is_current() and scan.lane.admit(tensor, scan.plan):
+            resident.lane, resident.plan = scan.lane, scan.plan
+            resident.layout = (tensor.shape, tensor.stride(), tensor.dtype)
+            resident.address, resident.storage, resident.extent = scan.address, scan.storage_address, scan.storage_bytes
+        else:
+            resident.restless = True
+
+    def _follow(self, resident: Resident, tensor: torch.Tensor, address: int) -> bool:
+        """Note a resident's new address, unless its lane cannot read it there."""
+        storage = address - tensor.storage_offset() * resident.plan.itemsize
+        if address & 15 or storage <= 0 or tensor.get_device() != resident.lane.index:
+            return False
+        resident.address, resident.storage = address, storage
+        resident.extent = tensor.untyped_storage().nbytes() if self._addr else None
+        return True
 
     def _capturing(self) -> bool:
         return (

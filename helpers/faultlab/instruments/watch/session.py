@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import distributed, nn
 
 from faultlab.errors import BadInput, FaultlabError
 from faultlab.evidence.report import Unchecked
@@ -20,7 +20,7 @@ from faultlab.hooks.driver import beside_captures
 from faultlab.hooks.tensors import own_modules, own_parameters
 from faultlab.hooks.training import graph_task
 from faultlab.instruments.session import Session
-from faultlab.instruments.watch import DECLARATION, IDLE, cpu_lane
+from faultlab.instruments.watch import DECLARATION, IDLE, cpu_lane, gaps
 from faultlab.instruments.watch.closer import CloserLook
 from faultlab.instruments.watch.history import History
 from faultlab.instruments.watch.journal import Journal
@@ -54,6 +54,7 @@ class Watch(Session):
         self._outermost: dict[str, None] = {}  # the names of the modules that the program called in this step
         self._loss = Layer("<loss>", "Tensor", weakref.ref(nn.Identity()), True, False, False)
         self._stopped = self._raised = False
+        self._thrifty = not options.close_search  # scans may be shared, or wait for the end of a pass
         self._journal.share_counts()
         if model is not None:
             self._layers.add(model)
@@ -132,24 +133,45 @@ class Watch(Session):
         if layer is None:
             parent = stack[-1] if stack else None
             layer = self._guarded(self._layers.find, module, parent, self._model is None or parent is not None)
+        taps = self._taps
         if layer is None or not stack and training.is_tracing():
+            taps.gap = None
             return original(module, *args, **kwargs)
         outermost = not stack and graph_task() < 0  # else a checkpoint is being recomputed
         if outermost:
             self._enter_outermost(layer, module)
-        taps, again = self._taps, ()
-        scanned = taps.sampled and layer.chosen
-        if scanned and taps.has_before:
-            again = self._guarded(taps.before, layer, args, kwargs) or ()
+            self._scanner.in_pass = self._thrifty
+        again, around = (), gaps.UNKNOWN
+        if scanned := taps.sampled and layer.chosen:
+            try:
+                if stack and self._thrifty:
+                    around = gaps.around(sys._getframe(2))  # beyond the wrapper of `__call__`
+                again = taps.before(layer, module, args, kwargs, around)
+            except Exception as error:
+                self._note_error(error)
+        else:
+            taps.gap = None
         stack.append(layer)
         try:
             result = original(module, *args, **kwargs)
+        except BaseException:
+            taps.gap = None
+            if outermost:
+                self._guarded(self._scanner.end_pass)
+            raise
         finally:
             stack.pop()
         if not layer.called:
             self._guarded(self._first_call, layer, module)
         if scanned:
-            self._guarded(taps.after, layer, result, again, outermost)
+            try:
+                taps.after(layer, module, result, again, outermost, around)
+            except Exception as error:
+                self._note_error(error)
+        else:
+            taps.gap = None
+        if outermost:
+            self._guarded(self._scanner.end_pass)
         return result
 
     def _first_call(self, layer: Layer, module: nn.Module) -> None:
@@ -203,9 +225,13 @@ class Watch(Session):
                     self._guarded(self._taps.parameters, layer)
         if self._taps.sampled:
             self._taps.loss(self._loss, loss)
+        self._guarded(self._scanner.end_pass)  # a module may call backward itself
+        # With several ranks, hooks that we cannot see reduce the gradients before the pass ends.
+        self._scanner.in_pass = self._thrifty and not (distributed.is_available() and distributed.is_initialized())
         try:
             return original(loss, *args, **kwargs)
         finally:
+            self._guarded(self._scanner.end_pass)
             self._collect(wait=False)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, args: Any, kwargs: Any) -> Any:
@@ -231,9 +257,13 @@ class Watch(Session):
         try:
             return action(*arguments)
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
-            self._journal.note_unchecked("some scans", f"the watch met an error: {reason}")
+            self._note_error(error)
             return None
+
+    def _note_error(self, error: Exception) -> None:
+        self._taps.gap = None
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+        self._journal.note_unchecked("some scans", f"the watch met an error: {reason}")
 
     def _raise_if_asked(self) -> None:
         if self.options.raise_at_first and self.diagnosis and not self._raised:

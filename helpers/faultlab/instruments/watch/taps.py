@@ -1,82 +1,105 @@
 """Which of a layer's tensors are scanned, and when."""
 
 import weakref
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from faultlab.hooks.dynamo import uncompiled
 from faultlab.hooks.tensors import own_parameters, sparse_values, tensors_in, version_of
-from faultlab.hooks.training import accumulation_hooks, gradient_hooks
-from faultlab.instruments.watch.layers import Layer
+from faultlab.hooks.training import accumulation_hooks, calls_forward_alone, gradient_hooks
+from faultlab.instruments.watch.gaps import Gaps
+from faultlab.instruments.watch.layers import Label, Layer
 from faultlab.instruments.watch.options import Options
-from faultlab.instruments.watch.scanner import BORROWED, MASKABLE, SCALED, UNTOUCHED, Label, Scanner
+from faultlab.instruments.watch.residents import Resident
+from faultlab.instruments.watch.scanner import BORROWED, MASKABLE, SCALED, UNTOUCHED, Scanner
+
+
+@dataclass(slots=True)
+class _Parameter:
+    reference: "weakref.ref[Tensor]"
+    value: Resident | None  # None if its channel is off
+    gradient: Label | None
+    hook: int = -1  # the id of the hook that scans its gradient
 
 
 class Taps:
     def __init__(self, options: Options, scanner: Scanner) -> None:
         self.sampled = False
         self.gradient_traits = 0  # SCALED while a loss scaler answers for overflows
+        self.gap: object = None  # the token of the gap that the program is in
         self._scanner, self._channels = scanner, frozenset(options.channels)
         self._inputs, self._outputs = "input" in self._channels, "activation" in self._channels
         self._input_grads, self._output_grads = "input_grad" in self._channels, "output_grad" in self._channels
         self._parameters = bool(self._channels & {"weight", "bias", "weight_grad", "bias_grad"})
-        self.has_before = self._inputs or self._input_grads or self._parameters
         # A late write may land between an input's scan and the layer's read, so a close search looks again.
         self._twice = self._inputs and (options.bad_values or options.alloc_snapshot or options.dump_tensor)
+        self._sharing = not options.close_search
         self._last: Any = type(None)  # a weak reference to the tensor scanned last
         self._last_version = 0
+        # Since the program last did anything: by id, each tensor seen, with its scan and the labels of its gradient.
+        self._fresh: dict[int, tuple[Any, Any, Any]] = {}
         self._parameter_hooks: dict[int, Any] = {}
         self._leaf_hooks: list[Any] = []
 
-    def before(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Tensor, int]]:
+    def before(self, layer: Layer, module: nn.Module, args: Any, kwargs: Any, gaps: Gaps) -> Any:
         """Returns the inputs that `after` should scan again."""
-        again = []
+        again: Any = ()
+        if self.gap is not gaps.before:
+            self._fresh.clear()
+        self.gap = layer.body.start if layer.body and calls_forward_alone(module) else None
         if self._inputs or self._input_grads:
             simple = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
             for name, tensor in (("0", args[0]),) if simple else (*tensors_in(args), *tensors_in(kwargs)):
+                label, traits = None, MASKABLE
                 if self._inputs:
-                    traits = MASKABLE | (UNTOUCHED if self._is_last(tensor) else 0)
-                    self._scanner.scan(tensor, ((layer, "input", name),), traits)
+                    label = (layer, "input", name)
+                    if self._is_last(tensor):
+                        traits |= UNTOUCHED
                     if self._twice and self._last_version >= 0:
-                        again.append((name, tensor, self._last_version))
-                if self._input_grads and tensor.requires_grad:
-                    self._tap_gradient(tensor, (layer, "input_grad", name))
-        self.parameters(layer)
+                        again += ((name, tensor, self._last_version),)
+                self._see(tensor, label, traits, (layer, "input_grad", name) if self._input_grads else None)
+        if own_parameters(module):
+            self.parameters(layer)
         for inner in layer.silent:
             self.parameters(inner)
         return again
 
-    def after(self, layer: Layer, result: Any, again: Any, outermost: bool) -> None:
+    def after(self, layer: Layer, module: nn.Module, result: Any, again: Any, outermost: bool, gaps: Gaps) -> None:
+        if not (layer.body and self.gap is layer.body.end and calls_forward_alone(module)):
+            self._fresh.clear()
+        self.gap = gaps.after
         for name, tensor, version in again:
             if version_of(tensor) == version:
                 self._scanner.scan(tensor, ((layer, "input", name),), MASKABLE | UNTOUCHED)
         for name, tensor in (("", result),) if type(result) is Tensor else tensors_in(result):
             # With inputs unwatched the aim is speed, so a container's output is not scanned again after its child's.
-            if self._outputs and (not self._is_last(tensor) or self._inputs or outermost):
-                traits = 0 if layer.overflows and tensor.dtype is torch.float16 else MASKABLE
-                self._scanner.scan(tensor, ((layer, "activation", name),), traits)
-            if self._output_grads and tensor.requires_grad:
-                self._tap_gradient(tensor, (layer, "output_grad", name))
+            wanted = self._outputs and (not self._is_last(tensor) or self._inputs or outermost)
+            traits = 0 if layer.overflows and tensor.dtype is torch.float16 else MASKABLE
+            gradient = (layer, "output_grad", name) if self._output_grads else None
+            self._see(tensor, (layer, "activation", name) if wanted else None, traits, gradient)
 
     def parameters(self, layer: Layer) -> None:
         """Scan a layer's own parameters, once a step, and see to it that their gradients will be scanned."""
-        if not self._parameters or layer.parameters_step == self._scanner.step or (module := layer.module()) is None:
+        scanner = self._scanner
+        if not self._parameters or layer.parameters_step == scanner.step or (module := layer.module()) is None:
             return
-        layer.parameters_step = self._scanner.step
+        layer.parameters_step = scanner.step
         for name, parameter in own_parameters(module).items():
-            if parameter is None or torch.nn.parameter.is_lazy(parameter):
+            if parameter is None:
                 continue
-            channel = "bias" if "bias" in name else "weight"
-            if channel in self._channels:
-                self._scanner.scan(parameter, ((layer, channel, name),), MASKABLE)
-            hook = self._parameter_hooks.get(id(parameter))
-            if hook is not None and hook.id in (accumulation_hooks(parameter) or ()):
-                continue
-            if f"{channel}_grad" in self._channels and parameter.requires_grad and parameter.is_leaf:
-                self._hook_parameter(parameter, (layer, f"{channel}_grad", name))
+            known = layer.parameters.get(name)
+            if known is None or known.reference() is not parameter:
+                if torch.nn.parameter.is_lazy(parameter):
+                    continue
+                known = layer.parameters[name] = self._meet(layer, name, parameter)
+            if known.value:
+                scanner.scan_resident(known.value, parameter, MASKABLE)
+            if known.gradient and known.hook not in (accumulation_hooks(parameter) or ()):
+                known.hook = self._hook_parameter(parameter, known.gradient)
 
     def loss(self, layer: Layer, tensor: Tensor) -> None:
         if "loss" in self._channels:
@@ -84,7 +107,8 @@ class Taps:
 
     def end_step(self) -> None:
         self.gradient_traits = 0
-        self._last = type(None)
+        self._last, self.gap = type(None), None
+        self._fresh.clear()
         while self._leaf_hooks:
             self._leaf_hooks.pop().remove()
 
@@ -102,21 +126,49 @@ class Taps:
         self._last, self._last_version = weakref.ref(tensor), version
         return False
 
-    def _hook_parameter(self, parameter: Tensor, label: Label) -> None:
+    def _see(self, tensor: Tensor, label: Label | None, traits: int, gradient: Label | None) -> None:
+        """Scan a tensor, unless that was done with nothing in between, and tap its gradient."""
+        known = self._fresh.get(id(tensor))
+        if known is None or known[0]() is not tensor:
+            known = (weakref.ref(tensor), None, None)
+        reference, scan, labels = known
+        if label and not (scan and self._scanner.repeat(scan, (label,), traits)):
+            scan = self._scanner.scan(tensor, (label,), traits)
+        if gradient and (labels or tensor.requires_grad):
+            labels = labels or self._tap_gradient(tensor)
+            if gradient not in labels:
+                labels.insert(0, gradient)
+        if self._sharing:
+            self._fresh[id(tensor)] = reference, scan, labels
+
+    def _meet(self, layer: Layer, name: str, parameter: Tensor) -> _Parameter:
+        channel = "bias" if "bias" in name else "weight"
+        value = Resident(parameter, (layer, channel, name), gradient=False) if channel in self._channels else None
+        gradient = (layer, f"{channel}_grad", name) if f"{channel}_grad" in self._channels else None
+        return _Parameter(weakref.ref(parameter), value, gradient)
+
+    def _hook_parameter(self, parameter: Tensor, label: Label) -> int:
+        """Returns the hook's id, or -1. A parameter that several layers share has one hook."""
+        if not (parameter.requires_grad and parameter.is_leaf):
+            return -1
         hooks = self._parameter_hooks
+        if (hook := hooks.get(id(parameter))) is not None and hook.id in (accumulation_hooks(parameter) or ()):
+            return hook.id
         if len(hooks) % 1024 == 1023:  # a program may make model after model
             self._parameter_hooks = hooks = {
                 key: hook for key, hook in hooks.items() if hook.hooks_dict_ref() is not None
             }
-        hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(partial(self._accumulated, (label,)))
+        accumulated = partial(self._accumulated, Resident(parameter, label, gradient=True))
+        hook = hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(accumulated)
+        return hook.id
 
-    def _tap_gradient(self, tensor: Tensor, label: Label) -> None:
-        """One scan of a gradient serves every layer that took or gave the tensor, in the order that backward runs."""
+    def _tap_gradient(self, tensor: Tensor) -> list[Label]:
+        """The labels of a gradient's one scan: each layer that took or gave the tensor, in backward's order."""
         if (node := tensor.grad_fn) is not None:
-            key = (self, tensor.output_nr)
-            if (labels := node.metadata.get(key)) is None:
-                labels = node.metadata[key] = []
-                node.register_prehook(partial(self._arrived, labels, tensor.output_nr))
+            number, notes = tensor.output_nr, node.metadata
+            if (labels := notes.get((self, number))) is None:
+                labels = notes[self, number] = []
+                node.register_prehook(partial(self._arrived, labels, number))
         else:
             ours = (hook for hook in (gradient_hooks(tensor) or {}).values() if getattr(hook, "taps", None) is self)
             if (hook := next(ours, None)) is None:
@@ -124,8 +176,7 @@ class Taps:
                 vars(hook).update({"taps": self, "__torch_unserializable__": True})
                 self._leaf_hooks.append(tensor.register_hook(hook))
             labels = hook.args[0]
-        if label not in labels:
-            labels.insert(0, label)
+        return labels
 
     @uncompiled
     def _arrived(self, labels: list[Label], number: int | None, gradients: Any) -> None:
@@ -134,11 +185,15 @@ class Taps:
             self._scanner.scan(gradient, labels, self.gradient_traits | BORROWED)
 
     @uncompiled
-    def _accumulated(self, labels: tuple[Label], parameter: Tensor) -> None:
-        if self.sampled and (gradient := parameter.grad) is not None:
-            self._scanner.scan(
-                sparse_values(gradient) if gradient.is_sparse else gradient, labels, self.gradient_traits
-            )
+    def _accumulated(self, resident: Resident, parameter: Tensor) -> None:
+        if not self.sampled or (gradient := parameter.grad) is None:
+            return
+        if gradient.is_sparse:
+            self._scanner.scan(sparse_values(gradient), resident.labels, self.gradient_traits)
+        elif len(accumulation_hooks(parameter)) > 1:  # the next hook may change it
+            self._scanner.scan(gradient, resident.labels, self.gradient_traits)
+        else:
+            self._scanner.scan_resident(resident, gradient, self.gradient_traits)
 
     def scaled(self) -> None:
         self.gradient_traits = SCALED
