@@ -76,7 +76,7 @@ def gpu() -> None:
             torch.cuda.synchronize()
     plans = {
         "faultlab_scan": [call.args[2] for call in one.call_args_list],
-        "faultlab_scan_many": [plan for call in many.call_args_list for _, plan, _ in call.args[1]],
+        "faultlab_scan_many": [plan for call in many.call_args_list for plan in call.args[2]],
     }
     print("\nWidth {}, batch {}, length {}, for one step\n".format(*SIZES["large"]))
     print("| Kernel | Launches | Tensors | GB | ms | TB/s |\n|---|---|---|---|---|---|")

@@ -84,7 +84,7 @@ gpu_lane.prove(HostDriver(), 0)
 
 
 def results_of_many(lane, tensors):
-    positions = lane.scan_many(tensors) + lane.scan_many(tensors[::-1])
+    positions = [place for some in (tensors, tensors[::-1]) for place in lane.scan_many(*zip(*some, strict=True))]
     end = lane.send()
     assert lane.arrived(end, wait=True)
     words = {start + offset: word for start, run in lane.take(end) for offset, word in enumerate(run)}

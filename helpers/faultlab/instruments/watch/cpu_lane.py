@@ -36,8 +36,8 @@ class CpuLane:
         """Waiting saves nothing here, but it makes the watch behave alike on every device."""
         return True
 
-    def scan_many(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]]) -> list[int]:
-        return [self.scan(tensor, plan, address, False) for tensor, plan, address in tensors]
+    def scan_many(self, tensors: list[torch.Tensor], plans: list[Plan], addresses: list[int]) -> list[int]:
+        return [self.scan(tensor, plan, 0, False) for tensor, plan in zip(tensors, plans, strict=True)]
 
     def send(self) -> int:
         return self._start + len(self._words)

@@ -5,9 +5,10 @@ the device. `send` queues one copy of the new slots to a pinned twin of the ring
 """
 
 import ctypes
-import struct
-from collections import defaultdict, deque
+from array import array
+from collections import deque
 from collections.abc import Sequence
+from itertools import accumulate, count
 from typing import Any
 
 import torch
@@ -20,8 +21,8 @@ from faultlab.instruments.watch.slots import Plan
 RING_WORDS = 1 << 19
 BLOCK_BYTES, STRIDED_BLOCK, WARPS, KEEP_PROGRAMS = 16384, 1024, 4, 128
 MANY_BLOCK_BYTES, FETCH_BLOCK = 32768, 128
-_TABLE_WORDS = kernels.MAX_TENSORS.value * (1 + kernels.ROW.value)
-_MAX_CACHED = 4096
+_TABLE_WORDS = kernels.MAX_TENSORS.value * (2 + kernels.ROW.value)
+_MAX_CACHED, _MAX_GROUPINGS = 4096, 256
 
 
 class GpuLane:
@@ -40,6 +41,7 @@ class GpuLane:
         self._in_flight: deque[tuple[int, int, int]] = deque()  # start, stop, event
         self._arrived: deque[tuple[int, Sequence[int]]] = deque()  # start, words
         self._launches: dict[Any, tuple[Any, ...]] = {}
+        self._groups: dict[tuple[Plan, ...], list[tuple[list[int], int, int, bytes]]] = {}
         self._copies: list[tuple[int, int, int]] = []  # first ticket, address and size of each buffer for the dump
 
     def scan(self, tensor: torch.Tensor, plan: Plan, address: int, keep: bool) -> int:
@@ -65,18 +67,13 @@ class GpuLane:
         """Whether `scan_many` can read tensors of this layout. If so its kernels are loaded now, as that may stall."""
         return _is_dense(tensor, plan, self._axes(tensor, plan)[1]) and bool(self._many(plan.encoding.width))
 
-    def scan_many(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]]) -> list[int]:
-        """Scan admitted tensors, each given with its plan and address, in a launch or so. Returns their positions."""
-        by_width: dict[int, list[int]] = defaultdict(list)
-        for number, (_, plan, _) in enumerate(tensors):
-            by_width[plan.encoding.width].append(number)
-        positions, most = [0] * len(tensors), min(kernels.MAX_TENSORS.value, self._size // slots.WORDS)
-        for width, numbers in by_width.items():
-            for start in range(0, len(numbers), most):
-                group = numbers[start : start + most]
-                position = self._scan_group([tensors[number] for number in group], width)
-                for place, number in enumerate(group):
-                    positions[number] = position + place * slots.WORDS
+    def scan_many(self, tensors: list[torch.Tensor], plans: list[Plan], addresses: list[int]) -> list[int]:
+        """Scan admitted tensors in a launch or so, and return the positions of their slots."""
+        positions = [0] * len(plans)
+        for numbers, width, programs, layout in self._groups.get(key := tuple(plans)) or self._group(key):
+            start = self._scan_group(layout, [addresses[number] for number in numbers], width, programs)
+            for position, number in zip(count(start, slots.WORDS), numbers):
+                positions[number] = position
         return positions
 
     def send(self) -> int:
@@ -127,36 +124,36 @@ class GpuLane:
         fetch = self._launcher(kernels.faultlab_fetch, {"BLOCK": FETCH_BLOCK})
         return fetch, self._launcher(kernels.faultlab_scan_many, constants), constants
 
-    def _scan_group(self, tensors: Sequence[tuple[torch.Tensor, Plan, int]], width: int) -> int:
+    def _group(self, plans: tuple[Plan, ...]) -> list[tuple[list[int], int, int, bytes]]:
+        """For each launch: which tensors it reads, their width, its programs, and its table but for addresses."""
+        groups, most = [], min(kernels.MAX_TENSORS.value, self._size // slots.WORDS)
+        for width in sorted({plan.encoding.width for plan in plans}):
+            alike = [number for number, plan in enumerate(plans) if plan.encoding.width == width]
+            for numbers in (alike[start : start + most] for start in range(0, len(alike), most)):
+                members = [plans[number] for number in numbers]
+                blocks = (-(-plan.elements * plan.itemsize // MANY_BLOCK_BYTES) for plan in members)
+                *firsts, programs = accumulate(blocks, initial=0)
+                rows = [word for plan in members for word in (plan.elements, *plan.limits[:3])]
+                groups.append((numbers, width, programs, array("q", firsts + rows).tobytes()))
+        if len(self._groups) > _MAX_GROUPINGS:
+            self._groups.clear()
+        self._groups[plans] = groups
+        return groups
+
+    def _scan_group(self, layout: bytes, addresses: list[int], width: int, programs: int) -> int:
         (fetch, fetch_fixed), (scan, scan_fixed), constants = self._many(width)
-        block, programs, table = constants["BLOCK"], 0, []
-        rows: list[int] = []
-        for _, plan, address in tensors:
-            table.append(programs)
-            programs -= -plan.elements // block
-            rows += (address, plan.elements, *plan.limits[:3])
-        table += rows
-        words = slots.WORDS * len(tensors)
+        words = slots.WORDS * len(addresses)
         if self._next + words > self._limit:
             self._make_room(words)
         position = self._next
         self._next += words
         # The table travels in the twins of its own slots, which nothing else uses until their results come back.
-        offset = 8 * (position % self._size)
-        struct.pack_into(f"{len(table)}q", self._words, offset, *table)
-        arguments = (self._twin + offset, self._table, len(table), FETCH_BLOCK)
-        fetch(-(-len(table) // FETCH_BLOCK), 1, 1, self.stream, *fetch_fixed, *arguments)
-        scan(
-            programs,
-            1,
-            1,
-            self.stream,
-            *scan_fixed,
-            self._table,
-            self._ring + offset,
-            len(tensors),
-            *constants.values(),
-        )
+        offset, table = 8 * (position % self._size), layout + array("q", addresses).tobytes()
+        ctypes.memmove(self._twin + offset, table, len(table))
+        arguments: tuple[int, ...] = (self._twin + offset, self._table, len(table) // 8, FETCH_BLOCK)
+        fetch(-(-len(table) // (8 * FETCH_BLOCK)), 1, 1, self.stream, *fetch_fixed, *arguments)
+        arguments = (self._table, self._ring + offset, len(addresses), *constants.values())
+        scan(programs, 1, 1, self.stream, *scan_fixed, *arguments)
         return position
 
     def _make_room(self, words: int) -> None:

@@ -19,7 +19,7 @@ PIECE_MASK = tl.constexpr((1 << slots.PIECE) - 1)
 CHUNK = tl.constexpr(512)  # small, so that the rare path does not claim registers from the common one
 MAX_DIMS = 5
 MAX_TENSORS = tl.constexpr(256)  # in one launch
-ROW = tl.constexpr(5)  # words that describe one of them: address, count, huge, mask and inf
+ROW = tl.constexpr(4)  # words that describe one of them: count, huge, mask and inf
 
 
 @triton.jit
@@ -109,14 +109,15 @@ def faultlab_scan(
 
 @triton.jit
 def faultlab_scan_many(table, slot, tensors, WIDTH: tl.constexpr, DIMS: tl.constexpr, BLOCK: tl.constexpr):
-    """Fill in consecutive slots for dense tensors. The table has each one's first program, and then a row for each."""
+    """Fill in consecutive slots for dense tensors. The table lists their first programs, rows and addresses."""
     words, numbers, program = _integers(table, 64), tl.arange(0, MAX_TENSORS), tl.program_id(0)
     firsts = tl.load(words + numbers, mask=numbers < tensors, other=program + 1)
     number = tl.sum((firsts <= program).to(tl.int32)) - 1
     row = words + tensors + number * ROW
     start = (program - tl.load(words + number)) * BLOCK
-    data, count = tl.load(row), tl.load(row + 1) // (128 // WIDTH) * (128 // WIDTH)  # shown to be whole vectors
-    huge, mask, inf = tl.load(row + 2), tl.load(row + 3), tl.load(row + 4)
+    data = tl.load(words + tensors * (1 + ROW) + number)
+    count = tl.load(row) // (128 // WIDTH) * (128 // WIDTH)  # shows the compiler that it is whole vectors
+    huge, mask, inf = tl.load(row + 1), tl.load(row + 2), tl.load(row + 3)
     _scan_block(
         data, slot + number * (8 * WORDS), start, count, huge, mask, inf, number * 0, (), (), WIDTH, DIMS, BLOCK
     )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -91,8 +91,8 @@ class Scanner:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._cpu = CpuLane()
         self._lanes: dict[tuple[int, int], Any] = {}
-        self._scans: list[Any] = []  # None holds the place of one that waits
-        self._waiting: list[tuple[Resident, int, int, int, int]] = []  # with place, version, address and traits
+        self._scans: list[Any] = []  # one that waits is a list: its resident, lane, version, address and traits
+        self._settled = 0  # none before this waits
         self._trials: list[tuple[Resident, int, Queued]] = []  # with version and scan
         self._pending: deque[Batch] = deque()
 
@@ -156,22 +156,21 @@ class Scanner:
 
     def scan_resident(self, resident: Resident, tensor: torch.Tensor, traits: int) -> None:
         """Like `scan`, but the scan may wait for the end of the pass. Its record keeps its place in the order."""
-        if not self.in_pass or resident.restless:
+        if not self.in_pass:
             self.scan(tensor, resident.labels, traits)
             return
         try:
-            lane = resident.lane
-            if lane and (tensor.shape, tensor.stride(), tensor.dtype) == resident.layout and lane.is_current():
+            if (lane := resident.lane) and lane.is_current():
                 address = tensor.data_ptr()
-                if address == resident.address or self._follow(resident, tensor, address):
-                    with self._lock:
-                        self._waiting.append((resident, len(self._scans), version_of(tensor), address, traits))
-                        self._scans.append(None)
+                if (tensor.shape, tensor.stride(), tensor.dtype) == resident.layout and (
+                    address == resident.address or self._follow(resident, tensor, address)
+                ):
+                    self._scans.append([resident, lane, version_of(tensor), address, traits])
                     return
         except RuntimeError:  # it is no longer an ordinary tensor, and `scan` will say so
             resident.restless = True
         queued = self.scan(tensor, resident.labels, traits)
-        if queued and type(tensor) in PLAIN and not tensor.is_inference():
+        if queued and not resident.restless and type(tensor) in PLAIN and not tensor.is_inference():
             self._trials.append((resident, version_of(tensor), queued))
 
     def end_pass(self) -> None:
@@ -179,8 +178,8 @@ class Scanner:
         self.in_pass = False
         with self._lock:
             trials, self._trials = self._trials, []
-            if (self._waiting or trials) and not self._capturing():
-                self._scan_waiting()
+            if not self._capturing():
+                self._scan_waiting(len(self._scans))
                 for resident, version, queued in trials:
                     self._judge(resident, version, Scan(*queued))
 
@@ -188,8 +187,10 @@ class Scanner:
         """Close the batch, and start its results on their way."""
         with self._lock:
             if self._scans and not self._capturing():
-                self._scan_waiting()
-                scans, self._scans = list(filter(None, self._scans)), []
+                self._scan_waiting(count := len(self._scans))
+                scans = [scan for scan in self._scans[:count] if type(scan) is tuple]
+                del self._scans[:count]  # in place, as `scan_resident` takes no lock
+                self._settled = 0
                 ends = {lane: lane.send() for lane in (self._cpu, *self._lanes.values())}
                 self._pending.append(Batch(max(self.step, 0), self.count, scans, ends))
                 self.count += len(scans)
@@ -213,23 +214,27 @@ class Scanner:
             self._lanes.popitem()[1].close()
         self._cpu.close()
 
-    def _scan_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        by_lane: dict[Any, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
-        for entry in waiting:
-            resident, _, version, address, _ = entry
-            lane = resident.lane
-            if lane is None or (tensor := resident.still(version, address)) is None:
-                what = "some parameters or their gradients, in one step"
-                self._unchecked(what, "the program began to change them within a pass, before their scan")
-                continue
-            tensors, entries = by_lane[lane]
-            tensors.append((tensor, resident.plan, address))
-            entries.append(entry)
-        scans = self._scans
-        for lane, (tensors, entries) in by_lane.items():
-            for (one, place, _, address, traits), position in zip(entries, lane.scan_many(tensors), strict=True):
+    def _scan_waiting(self, stop: int) -> None:
+        scans, start, self._settled = self._scans, self._settled, stop
+        waiting = [place for place in range(start, stop) if type(scans[place]) is list]
+        for lane in {scans[place][1] for place in waiting}:
+            places, tensors, plans, addresses = [], [], [], []
+            for place in waiting:
+                resident, its_lane, version, address, _ = scans[place]
+                if its_lane is not lane:
+                    continue
+                if (tensor := resident.still(version, address)) is None:
+                    what = "some parameters or their gradients, in one step"
+                    self._unchecked(what, "the program began to change them within a pass, before their scan")
+                    continue
+                places.append(place)
+                tensors.append(tensor)
+                plans.append(resident.plan)
+                addresses.append(address)
+            for place, position in zip(places, lane.scan_many(tensors, plans, addresses), strict=True):
+                one, _, _, address, traits = scans[place]
                 scans[place] = (one.labels, one.plan, lane, position, traits, address, one.storage, one.extent)
+            waiting = [place for place in waiting if type(scans[place]) is list and scans[place][1] is not lane]
 
     def _judge(self, resident: Resident, version: int, scan: Scan) -> None:
         if (tensor := resident.still(version, scan.address)) is None or resident.restless:

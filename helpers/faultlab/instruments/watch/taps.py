@@ -17,6 +17,9 @@ from faultlab.instruments.watch.options import Options
 from faultlab.instruments.watch.residents import Resident
 from faultlab.instruments.watch.scanner import BORROWED, MASKABLE, SCALED, UNTOUCHED, Scanner
 
+_Seen = tuple[Any, int, Any, Any]  # a weak reference to a tensor, its version, its scan, and its gradient's labels
+_NOTHING: _Seen = (type(None), 0, None, None)
+
 
 @dataclass(slots=True)
 class _Parameter:
@@ -38,10 +41,8 @@ class Taps:
         # A late write may land between an input's scan and the layer's read, so a close search looks again.
         self._twice = self._inputs and (options.bad_values or options.alloc_snapshot or options.dump_tensor)
         self._sharing = not options.close_search
-        self._last: Any = type(None)  # a weak reference to the tensor scanned last
-        self._last_version = 0
-        # Since the program last did anything: by id, each tensor seen, with its scan and the labels of its gradient.
-        self._fresh: dict[int, tuple[Any, Any, Any]] = {}
+        self._last: _Seen = _NOTHING  # the tensor scanned last
+        self._fresh: _Seen | None = None  # the same, until the program does anything
         self._parameter_hooks: dict[int, Any] = {}
         self._leaf_hooks: list[Any] = []
 
@@ -49,19 +50,18 @@ class Taps:
         """Returns the inputs that `after` should scan again."""
         again: Any = ()
         if self.gap is not gaps.before:
-            self._fresh.clear()
+            self._fresh = None
         self.gap = layer.body.start if layer.body and calls_forward_alone(module) else None
         if self._inputs or self._input_grads:
             simple = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
             for name, tensor in (("0", args[0]),) if simple else (*tensors_in(args), *tensors_in(kwargs)):
-                label, traits = None, MASKABLE
+                labels = None
                 if self._inputs:
-                    label = (layer, "input", name)
-                    if self._is_last(tensor):
-                        traits |= UNTOUCHED
-                    if self._twice and self._last_version >= 0:
-                        again += ((name, tensor, self._last_version),)
-                self._see(tensor, label, traits, (layer, "input_grad", name) if self._input_grads else None)
+                    labels = self._scan(tensor, ((layer, "input", name),), MASKABLE, MASKABLE | UNTOUCHED)
+                    if self._twice and (version := self._last[1]) >= 0:
+                        again += ((name, tensor, version),)
+                if self._input_grads and (labels or tensor.requires_grad):
+                    self._tap_gradient(tensor, (layer, "input_grad", name), labels)
         if own_parameters(module):
             self.parameters(layer)
         for inner in layer.silent:
@@ -70,17 +70,20 @@ class Taps:
 
     def after(self, layer: Layer, module: nn.Module, result: Any, again: Any, outermost: bool, gaps: Gaps) -> None:
         if not (layer.body and self.gap is layer.body.end and calls_forward_alone(module)):
-            self._fresh.clear()
+            self._fresh = None
         self.gap = gaps.after
         for name, tensor, version in again:
             if version_of(tensor) == version:
                 self._scanner.scan(tensor, ((layer, "input", name),), MASKABLE | UNTOUCHED)
         for name, tensor in (("", result),) if type(result) is Tensor else tensors_in(result):
-            # With inputs unwatched the aim is speed, so a container's output is not scanned again after its child's.
-            wanted = self._outputs and (not self._is_last(tensor) or self._inputs or outermost)
-            traits = 0 if layer.overflows and tensor.dtype is torch.float16 else MASKABLE
-            gradient = (layer, "output_grad", name) if self._output_grads else None
-            self._see(tensor, (layer, "activation", name) if wanted else None, traits, gradient)
+            labels = None
+            if self._outputs:
+                traits = 0 if layer.overflows and tensor.dtype is torch.float16 else MASKABLE
+                # With inputs unwatched the aim is speed, so a container's output is not scanned after its child's.
+                if_seen = traits if self._inputs or outermost else None
+                labels = self._scan(tensor, ((layer, "activation", name),), traits, if_seen)
+            if self._output_grads and (labels or tensor.requires_grad):
+                self._tap_gradient(tensor, (layer, "output_grad", name), labels)
 
     def parameters(self, layer: Layer) -> None:
         """Scan a layer's own parameters, once a step, and see to it that their gradients will be scanned."""
@@ -107,8 +110,7 @@ class Taps:
 
     def end_step(self) -> None:
         self.gradient_traits = 0
-        self._last, self.gap = type(None), None
-        self._fresh.clear()
+        self._last, self._fresh, self.gap = _NOTHING, None, None
         while self._leaf_hooks:
             self._leaf_hooks.pop().remove()
 
@@ -118,28 +120,24 @@ class Taps:
         while self._parameter_hooks:
             self._parameter_hooks.popitem()[1].remove()
 
-    def _is_last(self, tensor: Tensor) -> bool:
-        """Whether this was also the last tensor that we were shown, with no in-place operation since."""
-        version = -1 if tensor.is_inference() else version_of(tensor)
-        if self._last() is tensor and self._last_version == version >= 0:
-            return True
-        self._last, self._last_version = weakref.ref(tensor), version
-        return False
+    def _scan(self, tensor: Tensor, labels: tuple[Label], traits: int, if_seen: int | None) -> list[Label]:
+        """Scan a tensor, or share the scan just made of it. Returns its gradient's labels, if any are known.
 
-    def _see(self, tensor: Tensor, label: Label | None, traits: int, gradient: Label | None) -> None:
-        """Scan a tensor, unless that was done with nothing in between, and tap its gradient."""
-        known = self._fresh.get(id(tensor))
-        if known is None or known[0]() is not tensor:
-            known = (weakref.ref(tensor), None, None)
-        reference, scan, labels = known
-        if label and not (scan and self._scanner.repeat(scan, (label,), traits)):
-            scan = self._scanner.scan(tensor, (label,), traits)
-        if gradient and (labels or tensor.requires_grad):
-            labels = labels or self._tap_gradient(tensor)
-            if gradient not in labels:
-                labels.insert(0, gradient)
+        `if_seen` replaces `traits` if this was also the last tensor, and no operation has written to it since.
+        """
+        last = self._last
+        reference, version, scan, gradient = last
+        if reference() is tensor and (last is self._fresh or (version >= 0 and version == version_of(tensor))):
+            if if_seen is None or (last is self._fresh and scan and self._scanner.repeat(scan, labels, if_seen)):
+                return gradient
+            traits = if_seen
+        else:
+            reference, gradient = weakref.ref(tensor), []
+            version = -1 if tensor.is_inference() else version_of(tensor)
+        self._last = last = (reference, version, self._scanner.scan(tensor, labels, traits), gradient)
         if self._sharing:
-            self._fresh[id(tensor)] = reference, scan, labels
+            self._fresh = last
+        return gradient
 
     def _meet(self, layer: Layer, name: str, parameter: Tensor) -> _Parameter:
         channel = "bias" if "bias" in name else "weight"
@@ -162,12 +160,13 @@ class Taps:
         hook = hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(accumulated)
         return hook.id
 
-    def _tap_gradient(self, tensor: Tensor) -> list[Label]:
-        """The labels of a gradient's one scan: each layer that took or gave the tensor, in backward's order."""
-        if (node := tensor.grad_fn) is not None:
-            number, notes = tensor.output_nr, node.metadata
-            if (labels := notes.get((self, number))) is None:
-                labels = notes[self, number] = []
+    def _tap_gradient(self, tensor: Tensor, label: Label, known: list[Label] | None) -> None:
+        """One scan of a gradient serves every layer that took or gave the tensor, in the order that backward runs."""
+        if known:
+            labels = known
+        elif (node := tensor.grad_fn) is not None:
+            number, fresh = tensor.output_nr, [] if known is None else known
+            if (labels := node.metadata.setdefault((self, number), fresh)) is fresh:
                 node.register_prehook(partial(self._arrived, labels, number))
         else:
             ours = (hook for hook in (gradient_hooks(tensor) or {}).values() if getattr(hook, "taps", None) is self)
@@ -176,7 +175,8 @@ class Taps:
                 vars(hook).update({"taps": self, "__torch_unserializable__": True})
                 self._leaf_hooks.append(tensor.register_hook(hook))
             labels = hook.args[0]
-        return labels
+        if label not in labels:
+            labels.insert(0, label)
 
     @uncompiled
     def _arrived(self, labels: list[Label], number: int | None, gradients: Any) -> None:
