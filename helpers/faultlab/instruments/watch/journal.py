@@ -63,17 +63,17 @@ class Journal:
     def receive(self, batch: Batch) -> None:
         if self._options.stop_at_first and self.diagnoses and batch.step > self._last_bad:
             return
-        self.counts["tensors"] += len(batch.scans)
+        self.counts["tensors"] += len(batch)
         first_bad_step = self.diagnoses[0].record.step if self.diagnoses else None
         write_all = self._options.log_clean or batch.step == first_bad_step
         if write_all or not batch.clean():
             self._examine(batch, write_all)
         self._context.append(batch)
-        self._context_scans += len(batch.scans)
+        self._context_scans += len(batch)
         while self._context and (
             self._context[0].step < self._context_start(batch) or self._context_scans > _MAX_CONTEXT_SCANS
         ):
-            self._context_scans -= len(self._context.popleft().scans)
+            self._context_scans -= len(self._context.popleft())
         if time.monotonic() > self._next_progress:
             self.progress()
 

@@ -35,9 +35,28 @@ class Layer:
     silent: list["Layer"] = field(default_factory=list)  # those inside it that it uses without a visible call
     body: Body | None = None  # of its forward method, if it has layers inside it
     parameters: dict[str, Any] = field(default_factory=dict)  # what the taps know of each, by name
+    inputs: "_Labels" = field(init=False)
+    outputs: "_Labels" = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inputs, self.outputs = _Labels(self, "input", "input_grad"), _Labels(self, "activation", "output_grad")
 
 
 Label = tuple[Layer, str, str]  # the layer, the channel, and the tensor's name
+Labels = tuple[Label, ...]
+
+
+class _Labels(dict[str, tuple[Labels, Labels]]):
+    """By a tensor's name, the labels of its value and of its gradient. Made once, to spare the garbage collector."""
+
+    def __init__(self, layer: Layer, *channels: str) -> None:
+        self._layer, self._channels = layer, channels
+
+    def __missing__(self, name: str) -> tuple[Labels, Labels]:
+        value, gradient = (((self._layer, channel, name),) for channel in self._channels)
+        if len(self) < _MAX_LISTED:
+            self[name] = value, gradient
+        return value, gradient
 
 
 class Layers:

@@ -1,7 +1,6 @@
 """Parameters and their gradients, which outlive a pass, so that all their scans can wait for one launch at its end."""
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -23,7 +22,7 @@ class Resident:
 
     def __init__(self, parameter: Tensor, label: Label, *, gradient: bool) -> None:
         self.owner, self.gradient = weakref.ref(parameter), gradient
-        self.labels: Sequence[Label] = (label,)
+        self.labels = (label,)
         self.restless = False
         self.lane: Any = None
         self.layout: tuple[Any, ...] = ()  # shape, strides and type

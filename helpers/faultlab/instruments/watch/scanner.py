@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from faultlab.hooks.driver import driver_for
 from faultlab.hooks.tensors import PLAIN, local_shard, version_of
 from faultlab.instruments.watch import slots
 from faultlab.instruments.watch.cpu_lane import CpuLane
-from faultlab.instruments.watch.layers import Label
+from faultlab.instruments.watch.layers import Labels
 from faultlab.instruments.watch.options import Options
 from faultlab.instruments.watch.residents import Resident
 from faultlab.instruments.watch.slots import ENCODINGS, Plan
@@ -24,14 +23,17 @@ from faultlab.instruments.watch.slots import ENCODINGS, Plan
 MAX_BATCH = 4096
 _MAX_PLANS = 4096
 
-Queued = tuple[Any, ...]  # the fields of a Scan, which is built only if its record is wanted
+# Scans are kept as one flat list of the fields of `Scan`. An object for each, held for some steps as context, would set
+# off full garbage collections, which cost more than the scans' launches.
+Fields = tuple[Any, ...]
+_WIDTH, _LANE, _POSITION = 10, 2, 3
 # Bits of a scan's `traits`.
 MASKABLE, SCALED, UNTOUCHED, BORROWED, CONTIGUOUS, KEPT = 1, 2, 4, 8, 16, 32
 
 
 @dataclass(slots=True)
 class Scan:
-    labels: Sequence[Label]  # one gradient may be an input's and an output's at once
+    labels: Labels  # one gradient may be an input's and an output's at once; none if the scan was not made
     plan: Plan
     lane: Any
     position: int
@@ -39,10 +41,9 @@ class Scan:
     address: int
     storage_address: int
     storage_bytes: int | None
-    time_us: int = 0
-    origin: Any = None  # from the closer look
+    time_us: int
+    origin: Any  # from the closer look
     first_bad: int = 0  # known once the result is back
-    batch: int = 0  # the order of its batch's first scan
 
 
 @dataclass
@@ -51,16 +52,21 @@ class Batch:
 
     step: int
     first_order: int
-    scans: list[Queued]
+    fields: list[Any]
     ends: dict[Any, int]  # by lane
     runs: dict[Any, list[tuple[int, Sequence[int]]]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.fields) // _WIDTH
 
     def clean(self) -> bool:
         # This stride also meets words of row bitmaps, which are zero too unless something is bad.
         return not any(any(words[slots.BAD :: slots.WORDS]) for runs in self.runs.values() for _, words in runs)
 
     def records(self, options: Options, rank: int, *, bad_only: bool = False) -> Iterator[tuple[Record, Scan]]:
-        for order, scan in enumerate(starmap(Scan, self.scans), self.first_order):
+        for order, place in enumerate(range(0, len(self.fields), _WIDTH), self.first_order):
+            if not (scan := Scan(*self.fields[place : place + _WIDTH])).labels:
+                continue
             start, words = next(run for run in reversed(self.runs[scan.lane]) if run[0] <= scan.position)
             slot = words[scan.position - start : scan.position - start + scan.plan.words]
             if bad_only and not slot[slots.BAD]:
@@ -91,12 +97,14 @@ class Scanner:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._cpu = CpuLane()
         self._lanes: dict[tuple[int, int], Any] = {}
-        self._scans: list[Any] = []  # one that waits is a list: its resident, lane, version, address and traits
-        self._settled = 0  # none before this waits
-        self._trials: list[tuple[Resident, int, Queued]] = []  # with version and scan
+        # A scan that waits has its resident in place of a position, and the tensor's version in place of a time.
+        self._fields: list[Any] = []
+        self._settled = 0  # no scan before this place waits
+        self._latest: Fields | None = None  # the last scan that was made on time, until it is sent
+        self._trials: list[tuple[Resident, int, Fields]] = []  # with version and scan
         self._pending: deque[Batch] = deque()
 
-    def scan(self, tensor: torch.Tensor, labels: Sequence[Label], traits: int) -> Queued | None:
+    def scan(self, tensor: torch.Tensor, labels: Labels, traits: int) -> Fields | None:
         """Queue one scan. It keeps no reference to the tensor, and never raises."""
         try:
             if type(tensor) not in PLAIN:
@@ -133,45 +141,46 @@ class Scanner:
                     traits |= KEPT
                 origin = self.origin_of and self.origin_of(tensor)
             with self._lock:
-                if len(self._scans) >= MAX_BATCH:
+                if len(self._fields) >= MAX_BATCH * _WIDTH:
                     self.send()
                 position = lane.scan(tensor, plan, address, traits & KEPT)
-                queued = (labels, plan, lane, position, traits, address, storage, extent, now, origin, 0, self.count)
-                self._scans.append(queued)
-            return queued
+                self._latest = scan = (labels, plan, lane, position, traits, address, storage, extent, now, origin)
+                self._fields += scan
+            return scan
         except Exception as error:  # whatever a tensor is, training goes on
             reason = str(error).partition("\n")[0][:200] or type(error).__name__
             reason = "they are nested tensors" if tensor.is_nested else reason
             self._unchecked(f"some tensors of {labels[0][0].type} layers", reason)
             return None
 
-    def repeat(self, earlier: Queued, labels: Sequence[Label], traits: int) -> bool:
+    def repeat(self, earlier: Fields, labels: Labels, traits: int) -> bool:
         """Record a scan's result under other labels too, if it can stand for a scan with these traits."""
-        _, plan, lane, position, had, address, storage, extent, _, _, _, batch = earlier
+        _, plan, lane, position, had, address, storage, extent, _, _ = earlier
         with self._lock:
-            if batch != self.count or had & MASKABLE > traits & MASKABLE:
+            if earlier is not self._latest or had & MASKABLE > traits & MASKABLE:
                 return False
-            self._scans.append((labels, plan, lane, position, traits, address, storage, extent))
+            self._fields += (labels, plan, lane, position, traits, address, storage, extent, 0, None)
         return True
 
-    def scan_resident(self, resident: Resident, tensor: torch.Tensor, traits: int) -> None:
+    def scan_resident(self, one: Resident, tensor: torch.Tensor, traits: int) -> None:
         """Like `scan`, but the scan may wait for the end of the pass. Its record keeps its place in the order."""
         if not self.in_pass:
-            self.scan(tensor, resident.labels, traits)
+            self.scan(tensor, one.labels, traits)
             return
         try:
-            if (lane := resident.lane) and lane.is_current():
-                address = tensor.data_ptr()
-                if (tensor.shape, tensor.stride(), tensor.dtype) == resident.layout and (
-                    address == resident.address or self._follow(resident, tensor, address)
+            if (lane := one.lane) and lane.is_current():
+                address, version = tensor.data_ptr(), version_of(tensor)
+                if (tensor.shape, tensor.stride(), tensor.dtype) == one.layout and (
+                    address == one.address or self._follow(one, tensor, address)
                 ):
-                    self._scans.append([resident, lane, version_of(tensor), address, traits])
+                    scan = (one.labels, one.plan, lane, one, traits, address, one.storage, one.extent, version, None)
+                    self._fields += scan
                     return
         except RuntimeError:  # it is no longer an ordinary tensor, and `scan` will say so
-            resident.restless = True
-        queued = self.scan(tensor, resident.labels, traits)
-        if queued and not resident.restless and type(tensor) in PLAIN and not tensor.is_inference():
-            self._trials.append((resident, version_of(tensor), queued))
+            one.restless = True
+        made = self.scan(tensor, one.labels, traits)
+        if made and not one.restless and type(tensor) in PLAIN and not tensor.is_inference():
+            self._trials.append((one, version_of(tensor), made))
 
     def end_pass(self) -> None:
         """Queue the scans that waited, and judge the trials."""
@@ -179,21 +188,20 @@ class Scanner:
         with self._lock:
             trials, self._trials = self._trials, []
             if not self._capturing():
-                self._scan_waiting(len(self._scans))
-                for resident, version, queued in trials:
-                    self._judge(resident, version, Scan(*queued))
+                self._scan_waiting(len(self._fields))
+                for resident, version, scan in trials:
+                    self._judge(resident, version, Scan(*scan))
 
     def send(self) -> None:
         """Close the batch, and start its results on their way."""
         with self._lock:
-            if self._scans and not self._capturing():
-                self._scan_waiting(count := len(self._scans))
-                scans = [scan for scan in self._scans[:count] if type(scan) is tuple]
-                del self._scans[:count]  # in place, as `scan_resident` takes no lock
-                self._settled = 0
+            if self._fields and not self._capturing():
+                self._scan_waiting(stop := len(self._fields))
+                fields, self._settled, self._latest = self._fields[:stop], 0, None
+                del self._fields[:stop]  # in place, as `scan_resident` takes no lock
                 ends = {lane: lane.send() for lane in (self._cpu, *self._lanes.values())}
-                self._pending.append(Batch(max(self.step, 0), self.count, scans, ends))
-                self.count += len(scans)
+                self._pending.append(Batch(max(self.step, 0), self.count, fields, ends))
+                self.count += stop // _WIDTH
 
     def arrivals(self, *, wait: bool) -> Iterator[Batch]:
         while self._pending and not self._capturing():
@@ -215,26 +223,25 @@ class Scanner:
         self._cpu.close()
 
     def _scan_waiting(self, stop: int) -> None:
-        scans, start, self._settled = self._scans, self._settled, stop
-        waiting = [place for place in range(start, stop) if type(scans[place]) is list]
-        for lane in {scans[place][1] for place in waiting}:
-            places, tensors, plans, addresses = [], [], [], []
-            for place in waiting:
-                resident, its_lane, version, address, _ = scans[place]
-                if its_lane is not lane:
-                    continue
-                if (tensor := resident.still(version, address)) is None:
-                    what = "some parameters or their gradients, in one step"
-                    self._unchecked(what, "the program began to change them within a pass, before their scan")
-                    continue
-                places.append(place)
-                tensors.append(tensor)
-                plans.append(resident.plan)
-                addresses.append(address)
-            for place, position in zip(places, lane.scan_many(tensors, plans, addresses), strict=True):
-                one, _, _, address, traits = scans[place]
-                scans[place] = (one.labels, one.plan, lane, position, traits, address, one.storage, one.extent)
-            waiting = [place for place in waiting if type(scans[place]) is list and scans[place][1] is not lane]
+        fields, start, self._settled = self._fields, self._settled, stop
+        waiting = [place for place in range(start, stop, _WIDTH) if type(fields[place + _POSITION]) is Resident]
+        try:
+            for lane in {fields[place + _LANE] for place in waiting}:
+                places, tensors, plans, addresses = [], [], [], []
+                for place in waiting:
+                    _, plan, its_lane, resident, _, address, _, _, version, _ = fields[place : place + _WIDTH]
+                    if its_lane is lane and (tensor := resident.still(version, address)) is not None:
+                        places.append(place)
+                        tensors.append(tensor)
+                        plans.append(plan)
+                        addresses.append(address)
+                for place, position in zip(places, lane.scan_many(tensors, plans, addresses), strict=True):
+                    fields[place + _POSITION] = position
+        finally:
+            for place in [place for place in waiting if type(fields[place + _POSITION]) is Resident]:
+                fields[place] = ()
+                what = "some parameters or their gradients, in one step"
+                self._unchecked(what, "they were changed or lost within a pass, before their scan")
 
     def _judge(self, resident: Resident, version: int, scan: Scan) -> None:
         if (tensor := resident.still(version, scan.address)) is None or resident.restless:

@@ -12,13 +12,30 @@ from faultlab.hooks.dynamo import uncompiled
 from faultlab.hooks.tensors import own_parameters, sparse_values, tensors_in, version_of
 from faultlab.hooks.training import accumulation_hooks, calls_forward_alone, gradient_hooks
 from faultlab.instruments.watch.gaps import Gaps
-from faultlab.instruments.watch.layers import Label, Layer
+from faultlab.instruments.watch.layers import Label, Labels, Layer
 from faultlab.instruments.watch.options import Options
 from faultlab.instruments.watch.residents import Resident
 from faultlab.instruments.watch.scanner import BORROWED, MASKABLE, SCALED, UNTOUCHED, Scanner
 
-_Seen = tuple[Any, int, Any, Any]  # a weak reference to a tensor, its version, its scan, and its gradient's labels
+_Seen = tuple[Any, int, Any, Any]  # a weak reference to a tensor, its version, its scan, and its gradient's tap
 _NOTHING: _Seen = (type(None), 0, None, None)
+_MAX_CHAINS = 1 << 16
+
+
+class _Tap:
+    """The hook that scans one gradient. It serves every layer that took or gave the tensor, in backward's order."""
+
+    __slots__ = ("labels", "number", "taps")
+    __torch_unserializable__ = True
+    taps: "Taps"
+    labels: Labels
+    number: int | None  # of the tensor among its node's results; None for a leaf
+
+    @uncompiled
+    def __call__(self, gradients: Any) -> None:
+        taps, gradient = self.taps, gradients if self.number is None else gradients[self.number]
+        if taps.sampled and gradient is not None:
+            taps.scanner.scan(gradient, self.labels, taps.gradient_traits | BORROWED)
 
 
 @dataclass(slots=True)
@@ -34,7 +51,7 @@ class Taps:
         self.sampled = False
         self.gradient_traits = 0  # SCALED while a loss scaler answers for overflows
         self.gap: object = None  # the token of the gap that the program is in
-        self._scanner, self._channels = scanner, frozenset(options.channels)
+        self.scanner, self._channels = scanner, frozenset(options.channels)
         self._inputs, self._outputs = "input" in self._channels, "activation" in self._channels
         self._input_grads, self._output_grads = "input_grad" in self._channels, "output_grad" in self._channels
         self._parameters = bool(self._channels & {"weight", "bias", "weight_grad", "bias_grad"})
@@ -43,6 +60,7 @@ class Taps:
         self._sharing = not options.close_search
         self._last: _Seen = _NOTHING  # the tensor scanned last
         self._fresh: _Seen | None = None  # the same, until the program does anything
+        self._chains: dict[Labels, Labels] = {}  # so that each step's gradients have the same tuples as the last's
         self._parameter_hooks: dict[int, Any] = {}
         self._leaf_hooks: list[Any] = []
 
@@ -55,13 +73,14 @@ class Taps:
         if self._inputs or self._input_grads:
             simple = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
             for name, tensor in (("0", args[0]),) if simple else (*tensors_in(args), *tensors_in(kwargs)):
-                labels = None
+                labels, gradient = layer.inputs[name]
+                gradient = gradient if self._input_grads else ()
                 if self._inputs:
-                    labels = self._scan(tensor, ((layer, "input", name),), MASKABLE, MASKABLE | UNTOUCHED)
+                    self._scan(tensor, labels, gradient, MASKABLE, MASKABLE | UNTOUCHED)
                     if self._twice and (version := self._last[1]) >= 0:
-                        again += ((name, tensor, version),)
-                if self._input_grads and (labels or tensor.requires_grad):
-                    self._tap_gradient(tensor, (layer, "input_grad", name), labels)
+                        again += ((labels, tensor, version),)
+                else:
+                    self._tap(tensor, gradient, None)
         if own_parameters(module):
             self.parameters(layer)
         for inner in layer.silent:
@@ -72,22 +91,22 @@ class Taps:
         if not (layer.body and self.gap is layer.body.end and calls_forward_alone(module)):
             self._fresh = None
         self.gap = gaps.after
-        for name, tensor, version in again:
+        for labels, tensor, version in again:
             if version_of(tensor) == version:
-                self._scanner.scan(tensor, ((layer, "input", name),), MASKABLE | UNTOUCHED)
+                self.scanner.scan(tensor, labels, MASKABLE | UNTOUCHED)
         for name, tensor in (("", result),) if type(result) is Tensor else tensors_in(result):
-            labels = None
+            labels, gradient = layer.outputs[name]
+            gradient = gradient if self._output_grads else ()
             if self._outputs:
                 traits = 0 if layer.overflows and tensor.dtype is torch.float16 else MASKABLE
                 # With inputs unwatched the aim is speed, so a container's output is not scanned after its child's.
-                if_seen = traits if self._inputs or outermost else None
-                labels = self._scan(tensor, ((layer, "activation", name),), traits, if_seen)
-            if self._output_grads and (labels or tensor.requires_grad):
-                self._tap_gradient(tensor, (layer, "output_grad", name), labels)
+                self._scan(tensor, labels, gradient, traits, traits if self._inputs or outermost else None)
+            elif gradient:
+                self._tap(tensor, gradient, None)
 
     def parameters(self, layer: Layer) -> None:
         """Scan a layer's own parameters, once a step, and see to it that their gradients will be scanned."""
-        scanner = self._scanner
+        scanner = self.scanner
         if not self._parameters or layer.parameters_step == scanner.step or (module := layer.module()) is None:
             return
         layer.parameters_step = scanner.step
@@ -106,11 +125,13 @@ class Taps:
 
     def loss(self, layer: Layer, tensor: Tensor) -> None:
         if "loss" in self._channels:
-            self._scanner.scan(tensor, ((layer, "loss", ""),), self.gradient_traits)
+            self.scanner.scan(tensor, ((layer, "loss", ""),), self.gradient_traits)
 
     def end_step(self) -> None:
         self.gradient_traits = 0
         self._last, self._fresh, self.gap = _NOTHING, None, None
+        if len(self._chains) > _MAX_CHAINS:
+            self._chains.clear()
         while self._leaf_hooks:
             self._leaf_hooks.pop().remove()
 
@@ -120,24 +141,22 @@ class Taps:
         while self._parameter_hooks:
             self._parameter_hooks.popitem()[1].remove()
 
-    def _scan(self, tensor: Tensor, labels: tuple[Label], traits: int, if_seen: int | None) -> list[Label]:
-        """Scan a tensor, or share the scan just made of it. Returns its gradient's labels, if any are known.
+    def _scan(self, tensor: Tensor, labels: Labels, gradient: Labels, traits: int, if_seen: int | None) -> None:
+        """Scan a tensor, or share the scan just made of it, and tap its gradient if that has labels.
 
         `if_seen` replaces `traits` if this was also the last tensor, and no operation has written to it since.
         """
         last = self._last
-        reference, version, scan, gradient = last
-        if reference() is tensor and (last is self._fresh or (version >= 0 and version == version_of(tensor))):
-            if if_seen is None or (last is self._fresh and scan and self._scanner.repeat(scan, labels, if_seen)):
-                return gradient
-            traits = if_seen
+        reference, version, scan, tap = last
+        fresh = last is self._fresh
+        if reference() is tensor and (fresh or (version >= 0 and version == version_of(tensor))):
+            if if_seen is not None and not (fresh and scan and self.scanner.repeat(scan, labels, if_seen)):
+                scan, fresh = self.scanner.scan(tensor, labels, if_seen), True
         else:
-            reference, gradient = weakref.ref(tensor), []
-            version = -1 if tensor.is_inference() else version_of(tensor)
-        self._last = last = (reference, version, self._scanner.scan(tensor, labels, traits), gradient)
-        if self._sharing:
-            self._fresh = last
-        return gradient
+            reference, version = weakref.ref(tensor), -1 if tensor.is_inference() else version_of(tensor)
+            scan, tap, fresh = self.scanner.scan(tensor, labels, traits), None, True
+        self._last = last = (reference, version, scan, self._tap(tensor, gradient, tap) if gradient else tap)
+        self._fresh = last if fresh and self._sharing else None
 
     def _meet(self, layer: Layer, name: str, parameter: Tensor) -> _Parameter:
         channel = "bias" if "bias" in name else "weight"
@@ -160,40 +179,39 @@ class Taps:
         hook = hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(accumulated)
         return hook.id
 
-    def _tap_gradient(self, tensor: Tensor, label: Label, known: list[Label] | None) -> None:
-        """One scan of a gradient serves every layer that took or gave the tensor, in the order that backward runs."""
-        if known:
-            labels = known
-        elif (node := tensor.grad_fn) is not None:
-            number, fresh = tensor.output_nr, [] if known is None else known
-            if (labels := node.metadata.setdefault((self, number), fresh)) is fresh:
-                node.register_prehook(partial(self._arrived, labels, number))
-        else:
-            ours = (hook for hook in (gradient_hooks(tensor) or {}).values() if getattr(hook, "taps", None) is self)
-            if (hook := next(ours, None)) is None:
-                hook = partial(self._arrived, [], None)
-                vars(hook).update({"taps": self, "__torch_unserializable__": True})
-                self._leaf_hooks.append(tensor.register_hook(hook))
-            labels = hook.args[0]
-        if label not in labels:
-            labels.insert(0, label)
-
-    @uncompiled
-    def _arrived(self, labels: list[Label], number: int | None, gradients: Any) -> None:
-        gradient = gradients if number is None else gradients[number]
-        if self.sampled and gradient is not None:
-            self._scanner.scan(gradient, labels, self.gradient_traits | BORROWED)
+    def _tap(self, tensor: Tensor, labels: Labels, tap: _Tap | None) -> _Tap | None:
+        """See to it that a tensor's gradient will be scanned under these labels. Its `tap` may be known already."""
+        if tap is None:
+            if not tensor.requires_grad:
+                return None
+            new = _Tap()
+            new.taps, new.labels = self, labels
+            if (node := tensor.grad_fn) is not None:
+                new.number = number = tensor.output_nr
+                if (tap := node.metadata.setdefault((self, number) if number else self, new)) is new:
+                    node.register_prehook(new)
+                    return new
+            else:
+                hooks = (gradient_hooks(tensor) or {}).values()
+                if (tap := next((hook for hook in hooks if type(hook) is _Tap and hook.taps is self), None)) is None:
+                    new.number = None
+                    self._leaf_hooks.append(tensor.register_hook(new))
+                    return new
+        if labels[0] not in tap.labels:
+            chain = labels + tap.labels
+            tap.labels = self._chains.setdefault(chain, chain)
+        return tap
 
     @uncompiled
     def _accumulated(self, resident: Resident, parameter: Tensor) -> None:
         if not self.sampled or (gradient := parameter.grad) is None:
             return
         if gradient.is_sparse:
-            self._scanner.scan(sparse_values(gradient), resident.labels, self.gradient_traits)
+            self.scanner.scan(sparse_values(gradient), resident.labels, self.gradient_traits)
         elif len(accumulation_hooks(parameter)) > 1:  # the next hook may change it
-            self._scanner.scan(gradient, resident.labels, self.gradient_traits)
+            self.scanner.scan(gradient, resident.labels, self.gradient_traits)
         else:
-            self._scanner.scan_resident(resident, gradient, self.gradient_traits)
+            self.scanner.scan_resident(resident, gradient, self.gradient_traits)
 
     def scaled(self) -> None:
         self.gradient_traits = SCALED
