@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from faultlab.instruments.watch import slots
 from faultlab.instruments.watch.cpu_lane import CpuLane
 from faultlab.instruments.watch.layers import Labels
 from faultlab.instruments.watch.options import Options
-from faultlab.instruments.watch.residents import Resident
+from faultlab.instruments.watch.residents import Resident, unchanged
 from faultlab.instruments.watch.slots import ENCODINGS, Plan
 
 MAX_BATCH = 4096
@@ -26,17 +26,17 @@ _MAX_PLANS = 4096
 # Scans are kept as one flat list of the fields of `Scan`. An object for each, held for some steps as context, would set
 # off full garbage collections, which cost more than the scans' launches.
 Fields = tuple[Any, ...]
-_WIDTH, _LANE, _POSITION = 10, 2, 3
+_WIDTH = 10
 # Bits of a scan's `traits`.
 MASKABLE, SCALED, UNTOUCHED, BORROWED, CONTIGUOUS, KEPT = 1, 2, 4, 8, 16, 32
 
 
 @dataclass(slots=True)
 class Scan:
-    labels: Labels  # one gradient may be an input's and an output's at once; none if the scan was not made
+    labels: Labels  # one gradient may be an input's and an output's at once
     plan: Plan
     lane: Any
-    position: int
+    position: Any  # of its slot. One that waited has its resident here, until its batch gives the position
     traits: int
     address: int
     storage_address: int
@@ -53,6 +53,7 @@ class Batch:
     step: int
     first_order: int
     fields: list[Any]
+    waited: dict[Resident, int]  # the positions of those that waited, and were made
     ends: dict[Any, int]  # by lane
     runs: dict[Any, list[tuple[int, Sequence[int]]]] = field(default_factory=dict)
 
@@ -65,8 +66,11 @@ class Batch:
 
     def records(self, options: Options, rank: int, *, bad_only: bool = False) -> Iterator[tuple[Record, Scan]]:
         for order, place in enumerate(range(0, len(self.fields), _WIDTH), self.first_order):
-            if not (scan := Scan(*self.fields[place : place + _WIDTH])).labels:
-                continue
+            scan = Scan(*self.fields[place : place + _WIDTH])
+            if isinstance(scan.position, Resident):
+                if scan.position not in self.waited:
+                    continue
+                scan.position = self.waited[scan.position]
             start, words = next(run for run in reversed(self.runs[scan.lane]) if run[0] <= scan.position)
             slot = words[scan.position - start : scan.position - start + scan.plan.words]
             if bad_only and not slot[slots.BAD]:
@@ -97,11 +101,11 @@ class Scanner:
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._cpu = CpuLane()
         self._lanes: dict[tuple[int, int], Any] = {}
-        # A scan that waits has its resident in place of a position, and the tensor's version in place of a time.
         self._fields: list[Any] = []
-        self._settled = 0  # no scan before this place waits
+        self._waiting: dict[Any, list[Resident]] = defaultdict(list)  # by lane
+        self._waited: dict[Resident, int] = {}
         self._latest: Fields | None = None  # the last scan that was made on time, until it is sent
-        self._trials: list[tuple[Resident, int, Fields]] = []  # with version and scan
+        self._trials: list[tuple[Resident, Fields]] = []
         self._pending: deque[Batch] = deque()
 
     def scan(self, tensor: torch.Tensor, labels: Labels, traits: int) -> Fields | None:
@@ -168,40 +172,44 @@ class Scanner:
             self.scan(tensor, one.labels, traits)
             return
         try:
-            if (lane := one.lane) and lane.is_current():
-                address, version = tensor.data_ptr(), version_of(tensor)
-                if (tensor.shape, tensor.stride(), tensor.dtype) == one.layout and (
-                    address == one.address or self._follow(one, tensor, address)
-                ):
-                    scan = (one.labels, one.plan, lane, one, traits, address, one.storage, one.extent, version, None)
-                    self._fields += scan
-                    return
+            if (
+                (lane := one.lane)
+                and lane.is_current()
+                and (tensor.shape, tensor.stride(), tensor.dtype) == one.layout
+                and ((tensor.data_ptr() == one.address and traits == one.traits) or self._follow(one, tensor, traits))
+            ):
+                one.version = version_of(tensor)
+                with self._lock:
+                    self._fields += one.fields
+                    self._waiting[lane].append(one)
+                return
         except RuntimeError:  # it is no longer an ordinary tensor, and `scan` will say so
             one.restless = True
-        made = self.scan(tensor, one.labels, traits)
+        made, one.lane = self.scan(tensor, one.labels, traits), None
         if made and not one.restless and type(tensor) in PLAIN and not tensor.is_inference():
-            self._trials.append((one, version_of(tensor), made))
+            one.address, one.version = tensor.data_ptr(), version_of(tensor)
+            self._trials.append((one, made))
 
     def end_pass(self) -> None:
         """Queue the scans that waited, and judge the trials."""
         self.in_pass = False
         with self._lock:
             trials, self._trials = self._trials, []
-            if not self._capturing():
-                self._scan_waiting(len(self._fields))
-                for resident, version, scan in trials:
-                    self._judge(resident, version, Scan(*scan))
+            if (self._waiting or trials) and not self._capturing():
+                self._scan_waiting()
+                for resident, fields in trials:
+                    self._judge(resident, Scan(*fields))
 
     def send(self) -> None:
         """Close the batch, and start its results on their way."""
         with self._lock:
             if self._fields and not self._capturing():
-                self._scan_waiting(stop := len(self._fields))
-                fields, self._settled, self._latest = self._fields[:stop], 0, None
-                del self._fields[:stop]  # in place, as `scan_resident` takes no lock
+                self._scan_waiting()
                 ends = {lane: lane.send() for lane in (self._cpu, *self._lanes.values())}
-                self._pending.append(Batch(max(self.step, 0), self.count, fields, ends))
-                self.count += stop // _WIDTH
+                batch = Batch(max(self.step, 0), self.count, self._fields, self._waited, ends)
+                self._fields, self._waited, self._latest = [], {}, None
+                self._pending.append(batch)
+                self.count += len(batch)
 
     def arrivals(self, *, wait: bool) -> Iterator[Batch]:
         while self._pending and not self._capturing():
@@ -222,45 +230,36 @@ class Scanner:
             self._lanes.popitem()[1].close()
         self._cpu.close()
 
-    def _scan_waiting(self, stop: int) -> None:
-        fields, start, self._settled = self._fields, self._settled, stop
-        waiting = [place for place in range(start, stop, _WIDTH) if type(fields[place + _POSITION]) is Resident]
-        try:
-            for lane in {fields[place + _LANE] for place in waiting}:
-                places, tensors, plans, addresses = [], [], [], []
-                for place in waiting:
-                    _, plan, its_lane, resident, _, address, _, _, version, _ = fields[place : place + _WIDTH]
-                    if its_lane is lane and (tensor := resident.still(version, address)) is not None:
-                        places.append(place)
-                        tensors.append(tensor)
-                        plans.append(plan)
-                        addresses.append(address)
-                for place, position in zip(places, lane.scan_many(tensors, plans, addresses), strict=True):
-                    fields[place + _POSITION] = position
-        finally:
-            for place in [place for place in waiting if type(fields[place + _POSITION]) is Resident]:
-                fields[place] = ()
+    def _scan_waiting(self) -> None:
+        while self._waiting:
+            lane, due = self._waiting.popitem()
+            residents, tensors = unchanged(due)
+            positions = lane.scan_many(tensors, [one.plan for one in residents], [one.address for one in residents])
+            self._waited.update(zip(residents, positions, strict=True))
+            if len(residents) < len(due):
                 what = "some parameters or their gradients, in one step"
-                self._unchecked(what, "they were changed or lost within a pass, before their scan")
+                self._unchecked(what, "the program began to change them within a pass, before their scan")
 
-    def _judge(self, resident: Resident, version: int, scan: Scan) -> None:
-        if (tensor := resident.still(version, scan.address)) is None or resident.restless:
+    def _judge(self, one: Resident, scan: Scan) -> None:
+        if (tensor := one.still()) is None or one.restless:
             return
         # On a side stream, a late scan would race with whatever the program does next.
         if scan.lane.is_current() and scan.lane.admit(tensor, scan.plan):
-            resident.lane, resident.plan = scan.lane, scan.plan
-            resident.layout = (tensor.shape, tensor.stride(), tensor.dtype)
-            resident.address, resident.storage, resident.extent = scan.address, scan.storage_address, scan.storage_bytes
+            one.lane, one.plan, one.layout = scan.lane, scan.plan, (tensor.shape, tensor.stride(), tensor.dtype)
+            one.restless = not self._follow(one, tensor, scan.traits)
         else:
-            resident.restless = True
+            one.restless = True
 
-    def _follow(self, resident: Resident, tensor: torch.Tensor, address: int) -> bool:
-        """Note a resident's new address, unless its lane cannot read it there."""
-        storage = address - tensor.storage_offset() * resident.plan.itemsize
-        if address & 15 or storage <= 0 or tensor.get_device() != resident.lane.index:
+    def _follow(self, one: Resident, tensor: torch.Tensor, traits: int) -> bool:
+        """Note where a resident is now, unless its lane cannot read it there."""
+        address = tensor.data_ptr()
+        storage = address - tensor.storage_offset() * one.plan.itemsize
+        if address & 15 or storage <= 0 or tensor.get_device() != one.lane.index:
+            one.lane = None
             return False
-        resident.address, resident.storage = address, storage
-        resident.extent = tensor.untyped_storage().nbytes() if self._addr else None
+        extent = tensor.untyped_storage().nbytes() if self._addr else None
+        one.address, one.traits = address, traits
+        one.fields = (one.labels, one.plan, one.lane, one, traits, address, storage, extent, 0, None)
         return True
 
     def _capturing(self) -> bool:
