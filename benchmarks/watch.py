@@ -22,7 +22,7 @@ import faultlab
 
 SIZES = {"large": (1024, 16, 1024), "small": (512, 8, 256)}  # width, batch, length
 STEPS = {"large": 3, "small": 6}  # in one timing
-ROUNDS = {"large": 10, "small": 24}  # timings of the default watch
+ROUNDS = {"large": 8, "small": 16}  # timings of the default watch
 ACTIVATIONS = {"channels": "activation"}
 WATCHES: dict[str, dict[str, Any]] = {
     "one step in 3": {"sample_every": 3},

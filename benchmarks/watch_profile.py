@@ -45,7 +45,7 @@ def host() -> None:
         ),
         "the whole watch": partial(watching, model),
     }
-    compare("small", step, {name: (setting, 8) for name, setting in settings.items()})
+    compare("small", step, {name: (setting, 6) for name, setting in settings.items()})
 
 
 def read_bandwidth() -> float:

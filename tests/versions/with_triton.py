@@ -164,6 +164,18 @@ def test_the_watchs_launcher_passes_its_arguments_and_nobody_hears_it(gpu, monke
     assert keep.parameters[7:] == geometry_and_scratch
 
 
+def test_the_watch_passes_a_table_for_many_tensors(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    gpu.executes = False
+    lane = gpu_lane.GpuLane(driver_for(0), 77, ordered=False, ring_words=64)
+    tensors = [torch.zeros(10_000), torch.zeros(8)]
+    plans = [Plan(tensor.shape, torch.float32, maskable=False, huge=1.0, locate=False) for tensor in tensors]
+    assert lane.scan_many(tensors, plans, [tensor.data_ptr() for tensor in tensors]) == [0, 16]
+    fetch, scan = gpu.launches
+    assert fetch[:4] == ("faultlab_fetch", (1, 1, 1), 77, [lane._twin, lane._table, 12, 0, 0])
+    assert scan[:4] == ("faultlab_scan_many", (3, 1, 1), 77, [lane._table, lane._ring, 2, 0, 0])
+
+
 def test_the_command_finds_an_overrun_under_the_interpreter(cli, tmp_path):
     program = Path(__file__).with_name("overrun.py")
     done = cli("guard", "--", sys.executable, program, env={"TRITON_INTERPRET": "1"}, timeout=300)

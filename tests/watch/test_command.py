@@ -54,6 +54,26 @@ def test_a_kill_loses_nothing_and_loader_workers_leave_no_trace(cli, tmp_path):
     assert len(list(tmp_path.glob("faultlab-watch/*"))) == 3
 
 
+def test_a_pass_that_never_ends_still_has_its_parameters_scanned(cli, tmp_path, device):
+    code = f"""
+        import os, pathlib, time
+        def stall(*_):
+            deadline = time.monotonic() + 60
+            while time.monotonic() < deadline and "non_finite" not in "".join(map(pathlib.Path.read_text, reports())):
+                time.sleep(0.05)
+            os.kill(os.getpid(), 9)
+        reports = lambda: pathlib.Path("faultlab-watch").glob("*.report.json")
+        model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh()).to("{device}"), torch.ones(8, device="{device}")
+        model(x)
+        model[0].weight.data[0, 0] = torch.nan
+        model[1].register_forward_hook(stall)
+        model(x)
+    """
+    assert watched(cli, code).returncode == 1
+    first = faultlab.read_watch(tmp_path / "faultlab-watch").first_bad
+    assert (first.step, first.layer, first.channel) == (1, "0", "weight")
+
+
 def test_a_pattern_that_matches_nothing_stops_the_script_with_one_message(cli):
     done = watched(cli, "m = nn.Sequential(nn.Tanh())\nwhile True: m(torch.ones(1))", "--layers", "blocks.*")
     assert (done.returncode, done.stdout) == (2, "")

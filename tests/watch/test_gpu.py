@@ -12,6 +12,7 @@ from faultlab.readers.watch_log import read_dump
 
 pytestmark = pytest.mark.gpu
 EVERYTHING = {"locate": True, "bad_values": True, "dump_tensor": True, "alloc_snapshot": True}
+BOTH = pytest.mark.parametrize("options", [{}, EVERYTHING], ids=["default", "everything"])
 
 
 class Residual(nn.Sequential):
@@ -31,9 +32,10 @@ def model_and_step():
     return model, step
 
 
-def test_clean_steps_never_wait_for_the_gpu(watch):
+@BOTH
+def test_clean_steps_never_wait_for_the_gpu(watch, options):
     model, step = model_and_step()
-    with watch(model, **EVERYTHING) as watcher:
+    with watch(model, **options) as watcher:
         step()
         torch.cuda._sleep(1)
         torch.cuda.synchronize()
@@ -45,7 +47,8 @@ def test_clean_steps_never_wait_for_the_gpu(watch):
     assert (watcher.findings, watcher.report.unchecked) == ((), ())
 
 
-def test_the_allocator_sees_the_same_events(watch):
+@BOTH
+def test_the_allocator_sees_the_same_events(watch, options):
     model, step = model_and_step()
 
     def events():
@@ -59,7 +62,7 @@ def test_the_allocator_sees_the_same_events(watch):
 
     events()
     plain = events()
-    with watch(model, locate=True, bad_values=True, dump_tensor=True):
+    with watch(model, **options | {"alloc_snapshot": False}):
         assert events() == plain != []
 
 
@@ -104,6 +107,23 @@ def test_a_late_write_is_traced_to_its_donor(watch, log, tmp_path, lands):
     assert json.loads(history)["version"] == 1 and read_snapshot(history, "history").allocations
 
 
+def test_the_default_watch_sees_a_write_that_a_wait_between_two_layers_lets_in(watch):
+    class Waits(nn.Sequential):
+        def forward(self, x):
+            hidden = self[0](x)
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                hidden.data.view(torch.int32)[64:96] = -1
+            torch.cuda.current_stream().wait_stream(side)
+            return self[1](hidden)
+
+    model, side = Waits(nn.Tanh(), nn.Tanh()), torch.cuda.Stream()
+    with watch(model) as watcher:
+        model(torch.ones(256, 8192, device="cuda"))
+    diagnosis = watcher.diagnosis
+    assert (diagnosis.cause, diagnosis.role, diagnosis.record.layer) == ("foreign write", "received", "1")
+
+
 def test_the_programs_own_short_history_names_no_donor_and_stays_on(watch):
     model = nn.Linear(8192, 8).cuda()
     features = torch.ones(256, 8192, device="cuda")
@@ -135,9 +155,10 @@ def test_layers_on_two_streams_keep_their_order(watch):
     assert (watcher.diagnosis.record.layer, watcher.diagnosis.record.stream) == ("0", side.cuda_stream)
 
 
-def test_a_cuda_graph_is_left_alone_and_listed(watch):
+@BOTH
+def test_a_cuda_graph_is_left_alone_and_listed(watch, options):
     model, x, graph = nn.Linear(8, 8).cuda(), torch.ones(4, 8, device="cuda"), torch.cuda.CUDAGraph()
-    with watch(model, **EVERYTHING) as watcher, torch.no_grad():
+    with watch(model, **options) as watcher, torch.no_grad():
         expected = model(x)
         with torch.cuda.graph(graph):
             model(x)

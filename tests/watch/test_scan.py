@@ -114,3 +114,5 @@ def test_the_dense_scan_compiles_to_wide_loads():
         kernels.faultlab_scan, {}, constants, gpu_lane.promises(constants), 4, GPUTarget("cuda", 90, 32)
     ).asm["ptx"]
     assert ptx.count("ld.global.v4.b32") == 8192 * 2 // 16 // 128
+    many = compile_kernel(kernels.faultlab_scan_many, {}, constants, {}, 4, GPUTarget("cuda", 90, 32)).asm["ptx"]
+    assert many.count("ld.global.v4.b32") == 8192 * 2 // 16 // 128
