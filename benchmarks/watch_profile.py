@@ -31,7 +31,7 @@ def nothing(*_: Any) -> None:
 @contextlib.contextmanager
 def watching_without(model: nn.Module, owner: type, **replaced: Any) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, faultlab.watch(model, output_dir=folder):
-        model.norm(model.norm.weight)  # the self-test needs the real kernel
+        model.norm(model.norm.weight)  # the self-test needs the real kernels
         with mock.patch.multiple(owner, **replaced):
             yield
 

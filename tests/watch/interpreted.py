@@ -80,7 +80,7 @@ for number, dtype in enumerate([torch.float32, torch.bfloat16, torch.float16, to
 
 # The ring holds three slots or so, so it wraps and fills many times.
 assert results(gpu_lane.GpuLane(HostDriver(), 0, ordered=True, ring_words=96), scans) == results(CpuLane(), scans)
-gpu_lane.prove(HostDriver(), 0)
+gpu_lane.prove(HostDriver(), 0, many=True)
 
 
 def results_of_many(lane, tensors):

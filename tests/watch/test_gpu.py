@@ -177,13 +177,19 @@ def test_a_tensor_of_more_than_two_billion_elements(watch):
     assert watcher.diagnosis.record.first.index == (2**21 + 7, 1022)
 
 
-def test_a_scan_that_misses_a_planted_nan_is_inconclusive(watch, monkeypatch):
+@pytest.mark.parametrize("kernel", ["faultlab_scan", "faultlab_scan_many"])
+def test_a_scan_that_misses_a_planted_nan_is_inconclusive(watch, monkeypatch, kernel):
     from faultlab.instruments.watch import gpu_lane
 
     model, x = nn.Identity(), torch.ones(8, device="cuda")
     with watch(model) as working:
         model(x)
-    monkeypatch.setattr(gpu_lane.GpuLane, "_prepare", lambda *_: (lambda *_: None, (), ()))
+    launcher = gpu_lane.GpuLane._launcher
+
+    def all_but_one(lane, wanted, constants):
+        return (lambda *_: None, ()) if wanted.__name__ == kernel else launcher(lane, wanted, constants)
+
+    monkeypatch.setattr(gpu_lane.GpuLane, "_launcher", all_but_one)
     with watch(model) as blind:
         model(x)
     assert (working.report.broken, blind.report.broken) == (False, True)

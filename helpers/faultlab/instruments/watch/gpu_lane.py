@@ -222,15 +222,18 @@ def _merged(axes: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
     return sizes or [1], strides or [1]
 
 
-def prove(driver: Any, stream: int) -> None:
+def prove(driver: Any, stream: int, *, many: bool = False) -> None:
     """Raise unless a planted NaN is found, so that a scan that does not work here never passes for a clean run."""
-    lane = GpuLane(driver, stream, ordered=True, ring_words=slots.WORDS)
+    lane = GpuLane(driver, stream, ordered=True, ring_words=2 * slots.WORDS)
     address = driver.host_memory(256)  # the GPU can read it, and PyTorch's allocator never hears of it
     values = (ctypes.c_float * 64).from_address(address)
     values[:] = [0.0] * 63 + [torch.nan]
     plan = Plan((64,), torch.float32, maskable=False, huge=1.0, locate=False)
-    lane.scan(torch.frombuffer(values, dtype=torch.float32), plan, address, keep=False)
+    tensor = torch.frombuffer(values, dtype=torch.float32)
+    positions = [lane.scan(tensor, plan, address, keep=False)]
+    positions += lane.scan_many([tensor], [plan], [address]) if many else []
     lane.close()
     driver.free_host_memory(address)
-    if lane.take(slots.WORDS)[0][1][slots.NAN] != 1:
+    ((_, words),) = lane.take(2 * slots.WORDS)
+    if any(words[position + slots.NAN] != 1 for position in positions):
         raise RuntimeError("the scan missed a planted NaN")

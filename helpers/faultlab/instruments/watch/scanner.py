@@ -285,7 +285,7 @@ class Scanner:
             from faultlab.instruments.watch import gpu_lane
 
             if not self._lanes:
-                gpu_lane.prove(driver_for(index), stream)
+                gpu_lane.prove(driver_for(index), stream, many=not self._close_search)
             options = self._options
             ordered = options.locate or options.bad_values or options.dump_tensor or options.alloc_snapshot
             words = gpu_lane.RING_WORDS * (4 if options.locate else 1)
