@@ -139,3 +139,25 @@ def staged_sum(x, out, n):
 @triton.jit
 def tally(x, bins):
     tl.atomic_add(bins + tl.load(x + tl.arange(0, 32)), 1)
+
+
+@triton.jit
+def walking_sum(x, out, first, step, passes, lanes, since, until, INDEXED: tl.constexpr, STAGES: tl.constexpr):
+    i = tl.arange(0, 64)
+    total = tl.zeros((64,), tl.int32)
+    pointers = x + first + i
+    for n in tl.range(passes, num_stages=STAGES):
+        at = x + (first + n * step + i) if INDEXED else pointers
+        total += tl.load(at, mask=(i < lanes) & (n >= since) & (n < until), other=0)
+        pointers += step
+    tl.store(out + i, total)
+
+
+@triton.jit
+def walking_fill(x, out, first, step, passes, lanes, since, until, INDEXED: tl.constexpr, STAGES: tl.constexpr):
+    i = tl.arange(0, 64)
+    pointers = x + first + i
+    for n in tl.range(passes, num_stages=STAGES):
+        at = x + (first + n * step + i) if INDEXED else pointers
+        tl.store(at, -1, mask=(i < lanes) & (n >= since) & (n < until))
+        pointers += step

@@ -6,7 +6,8 @@ allocated: touching anything else raises KeyError.
 
 import operator
 import re
-from collections import defaultdict
+import struct
+from collections import Counter, defaultdict
 
 from faultlab.instruments.guard.ptx import parse
 
@@ -15,7 +16,7 @@ ARITHMETIC = {
         name: getattr(operator, name)
         for name in ("add", "sub", "mul", "xor", "neg", "eq", "ne", "lt", "le", "gt", "ge")
     },
-    **{"and": operator.and_, "or": operator.or_, "not": operator.invert, "min": min, "max": max},
+    **{"and": operator.and_, "or": operator.or_, "not": operator.invert, "min": min, "max": max, "abs": abs},
     **{"shl": operator.lshift, "shr": operator.rshift, "mad": lambda a, b, c: a * b + c},
     "bfe": lambda value, start, length: value >> start & (1 << length) - 1,
 }
@@ -27,6 +28,11 @@ def fit(value, kind):
     return value - (1 << bits) if kind[0] == "s" and value >> bits - 1 else value
 
 
+def single(value):
+    """The bits of the nearest float32."""
+    return struct.unpack("I", struct.pack("f", value))[0]
+
+
 def read(memory, address, size):
     return int.from_bytes(bytes(memory[address + n] for n in range(size)), "little")
 
@@ -36,23 +42,27 @@ def write(memory, address, size, value):
 
 
 def launch(text, blocks, arguments, memory):
+    """Returns how often each instruction ran."""
     (kernel,) = parse(text)
     width = int(re.search(r"\.reqntid (\d+)", text)[1])
     labels = {text[s.start : s.end - 1]: n for n, s in enumerate(kernel.statements) if s.opcode == "label"}
     symbols = {parameter.name: value for parameter, value in zip(kernel.parameters, arguments, strict=True)}
     symbols |= {"global_smem": 0, "faultlab_addresses": 0, "faultlab_choices": 4096, "%globaltimer": 0}
     symbols |= {f"%{name}.{axis}": 0 for name in ("tid", "ctaid") for axis in "yz"}
+    executed = Counter()
     for block in reversed(range(blocks)):
         shared = defaultdict(int)
         threads = [Thread(symbols | {"%tid.x": n, "%ctaid.x": block}, memory, shared) for n in range(width)]
-        running = [thread.run(kernel.statements, labels) for thread in reversed(threads)]
+        running = [thread.run(kernel.statements, labels, threads) for thread in reversed(threads)]
         waiting = []
         while running:
             states = [(steps, next(steps, "ended")) for steps in running]
-            waiting += [steps for steps, state in states if state == "bar"]
-            running = [steps for steps, state in states if state not in ("bar", "ended")]
+            executed.update(state for _, state in states)
+            waiting += [steps for steps, state in states if state.startswith("bar")]
+            running = [steps for steps, state in states if not state.startswith(("bar", "ended"))]
             if not running:
                 running, waiting = waiting, []
+    return executed
 
 
 class Thread:
@@ -60,7 +70,7 @@ class Thread:
         self.registers = registers
         self.spaces = {"global": memory, "shared": shared, "local": {}}
 
-    def run(self, statements, labels):
+    def run(self, statements, labels, threads):
         position = 0
         while True:
             statement = statements[position]
@@ -74,16 +84,40 @@ class Thread:
                 position = labels[statement.operands[0]]
             elif name in ("ld", "st", "atom", "red", "cp"):
                 self.access(name, statement.parts, statement.operands)
+            elif name == "ldmatrix":
+                yield "bar"  # for the other lanes' addresses
+                self.load_matrices(threads, *statement.operands)
+            elif "f32" in statement.parts:
+                self.compute_float(statement.opcode, *statement.operands)
             elif name != "bar":
                 self.compute(name, statement.parts, *statement.operands)
-            yield name
+            yield statement.opcode
 
     def value(self, operand):
         if operand.startswith("["):
             return sum(self.value(term.strip()) for term in operand[1:-1].split("+")) % 2**64
         if operand.startswith("!"):
             return not self.value(operand[1:])
-        return self.registers[operand] if operand in self.registers else int(operand, 0)
+        return self.registers[operand] if operand in self.registers else int(re.sub("^0f", "0x", operand), 0)
+
+    def load_matrices(self, threads, results, address):
+        warp, lane = divmod(threads.index(self), 32)
+        for n, register in enumerate(re.findall(r"[^{}, ]+", results)):
+            row = threads[32 * warp + 8 * n + lane // 4].value(address)
+            self.registers[register] = read(self.spaces["shared"], row + 4 * (lane % 4), 4)
+
+    def compute_float(self, opcode, result, *operands):
+        raw = [self.value(operand) for operand in operands]
+        if opcode == "cvt.rn.f32.u64":
+            self.registers[result] = single(fit(raw[0], "u64"))
+            return
+        values = [struct.unpack("f", struct.pack("I", bits))[0] for bits in raw]
+        if opcode == "cvt.rzi.u32.f32":
+            self.registers[result] = min(int(values[0]), 2**32 - 1)
+        elif opcode == "div.approx.f32":  # as much too high as PTX allows
+            self.registers[result] = single(values[0] / values[1]) + 2
+        else:
+            self.registers[result] = single({"mul.f32": operator.mul}[opcode](*values))
 
     def compute(self, name, parts, result, *operands):
         kind = parts[-1]

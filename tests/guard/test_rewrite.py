@@ -57,11 +57,11 @@ def compiled(name, architecture=90):
     return triton.compile(source, target=target, options={"debug": name == "asserting"}).asm["ptx"]
 
 
-def rewritten(name, architecture=90):
+def rewritten(name, architecture=90, in_place=False):
     rewriter = Rewriter(compiled(name, architecture), str(KERNELS))
     names = [a for a, kind in zip(kernels[name].arg_names, SIGNATURES[name], strict=True) if str(kind)[0] == "*"]
     pointers = [n for n, parameter in enumerate(rewriter.kernel.parameters) if parameter.is_pointer]
-    return rewriter.rewrite(dict(zip(pointers, names, strict=False)), keep_last=2)
+    return rewriter.rewrite(dict(zip(pointers, names, strict=False)), keep_last=2, in_place=in_place)
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,14 @@ def test_each_access_is_traced_to_its_argument_or_listed(name, sites, unchecked)
 
 
 @pytest.mark.parametrize("architecture", [80, 90, 100])
-def test_no_access_of_a_pipelined_matmul_is_left_bare(architecture):
-    ptx, layout = rewritten("pipelined", architecture)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_every_access_of_a_pipelined_matmul_has_a_checked_form(architecture, in_place):
+    ptx, layout = rewritten("pipelined", architecture, in_place)
     assert "cp.async" in ptx and not layout.unchecked
     before = [s for s in parse(compiled("pipelined", architecture))[0].statements if classify(s)]
-    after = [s for s in parse(ptx[: ptx.index("$faultlab_report:")] + "}")[0].statements if classify(s)]
-    assert [s.opcode for s in after] == [s.opcode for s in before]
-    assert all(s.predicate == "%fl_go" or "%fl_size" in s.operands for s in after)
+    after = [s for s in parse(ptx)[0].statements if s.predicate == "%fl_go" or "[%fl_address]" in s.operands]
+    assert sorted(s.opcode for s in after) == sorted(s.opcode for s in before)
+    assert ("$faultlab_again" in ptx) == (not in_place and architecture < 100)  # there the loop is entered half way
     assert assemble(ptx, {})
 
 
@@ -111,8 +112,8 @@ def test_ptx_goes_to_the_assembler_that_it_was_written_for(tmp_path, monkeypatch
     assert assemble(newer, {}).startswith(b"\x7fELF")
 
 
-def test_the_checks_add_no_branch_to_the_kernels_body():
-    body = rewritten("pipelined")[0].partition("$faultlab_report:")[0]
+def test_checks_in_place_add_no_branch_to_the_kernels_body():
+    body = rewritten("pipelined", in_place=True)[0].partition("$faultlab_report:")[0]
     assert body.count("bra") - body.count("bra $faultlab_report") == compiled("pipelined").partition(".file")[0].count(
         "bra"
     )
@@ -196,6 +197,7 @@ def test_the_build_step_appends_its_parameters_and_describes_them(tmp_path):
     assert build_step(tmp_path, compiled("copy"), "--arguments", "x,out").returncode == 0
     names = [parameter.name for parameter in parse((tmp_path / "out.ptx").read_text())[0].parameters]
     assert names[5:] == ["copy_param_5", *(f"faultlab_{n}" for n in ("extent0", "extent1", "counters", "records"))]
+    assert "$faultlab_checked" in rewritten("copy")[0] and "$faultlab_checked" not in (tmp_path / "out.ptx").read_text()
     layout = json.loads((tmp_path / "out.json").read_text())
     stored = json.loads((KERNELS.parents[1] / "formats/v1/guard-layout.json").read_text())
     for site in layout["sites"] + stored["sites"]:

@@ -17,7 +17,8 @@ def build(source: Path, target: Path, names: list[str]) -> None:
         raise BadInput(f"no parameter of {rewriter.kernel.name} is marked .ptr, as Triton marks its tensors")
     if len(names) > len(pointers):
         raise BadInput(f"--arguments names {len(names)} pointers, but {rewriter.kernel.name} has {len(pointers)}")
-    text, layout = rewriter.rewrite(dict(zip(pointers, names or [parameters[n].name for n in pointers], strict=False)))
+    arguments = dict(zip(pointers, names or [parameters[n].name for n in pointers], strict=False))
+    text, layout = rewriter.rewrite(arguments, in_place=True)  # ptxas itself may be the suspect
     target.write_text(text, encoding="utf-8")
     target.with_suffix(".json").write_text(json.dumps(layout.to_json(), indent=1) + "\n", encoding="utf-8")
     print(f"{layout.kernel}: {len(layout.sites)} checked, {len(layout.unchecked)} unchecked")

@@ -41,7 +41,7 @@ def checked(
     operands = list(statement.operands)
     operands[access.operand] = "[%fl_address]"
     if statement.parts[0] == "cp":  # copying no bytes fills the destination with zeros
-        size = _source_size(statement)
+        size = source_size(statement)
         yield f"selp.b32 %fl_size, {size or access.size}, 0, %fl_go;"
         operands[3 : 4 if size else 3] = ["%fl_size"]
         yield f"{predicated(statement)}{statement.opcode} {', '.join(operands)};"
@@ -74,14 +74,14 @@ def _wanted(statement: Statement) -> Iterator[str]:
     """Set `%fl_want` to whether the program means to make the access."""
     mask = statement.predicate or "-1"
     yield f"not.pred %fl_want, {mask[1:]};" if mask.startswith("!") else f"mov.pred %fl_want, {mask};"
-    if statement.parts[0] == "cp" and (size := _source_size(statement)):
+    if size := source_size(statement):
         yield f"mov.b32 %fl_size, {size}; setp.ne.and.u32 %fl_want, %fl_size, 0, %fl_want;"
 
 
-def _source_size(copy: Statement) -> str | None:
+def source_size(statement: Statement) -> str | None:
     """The optional operand of a `cp.async` through which Triton masks it."""
-    optional = copy.operands[3 : -1 if "cache_hint" in copy.opcode else None]
-    return optional[0] if optional else None
+    optional = statement.operands[3 : -1 if "cache_hint" in statement.opcode else None]
+    return optional[0] if optional and statement.parts[0] == "cp" else None
 
 
 class Choices:

@@ -42,6 +42,10 @@ class Statement:
         return self.opcode.split(".")
 
     @property
+    def in_braces(self) -> bool:
+        return self.outer_start != self.start
+
+    @property
     def results(self) -> list[str]:
         """The registers that it writes."""
         if not self.operands or self.operands[0].startswith("[") or self.parts[0] in _NO_RESULT:
@@ -137,7 +141,7 @@ def _statements(text: str, code: str, position: int, files: dict[str, str]) -> I
             calls.note(piece.group("file", "line", "column"), frames)
         elif piece["label"]:
             calls.recent.clear()
-            yield Statement(start, position, "label")
+            yield Statement(start, position, "label", outer_start=outer_start)
         elif found := _INSTRUCTION.fullmatch(piece["statement"]):
             negated, register, opcode, rest = found.groups()
             operands = tuple(operand.strip() for operand in _OPERAND.findall(rest))

@@ -13,9 +13,13 @@ from faultlab.errors import BadInput
 from faultlab.evidence.report import Unchecked
 from faultlab.instruments.guard import checks, epilogue
 from faultlab.instruments.guard.accesses import Access, classify
+from faultlab.instruments.guard.batches import batches
+from faultlab.instruments.guard.control import Control
 from faultlab.instruments.guard.layout import AccessSite, Layout
+from faultlab.instruments.guard.passes import counted
 from faultlab.instruments.guard.provenance import POINTER, TABLE, Provenance
 from faultlab.instruments.guard.ptx import Function, Statement, parse
+from faultlab.instruments.guard.stretches import Direct, Stretch
 
 _TABLE = re.compile(r"(?m)^(?:\.visible )?\.global [^=;]*?([\w$]+)\[\d+\] = ")
 _NO_ORIGIN = (
@@ -35,8 +39,13 @@ class Rewriter:
         self._helpers = [function for function in functions if not function.is_kernel]
         self.kernel = kernels[0]
 
-    def rewrite(self, arguments: Mapping[int, str], keep_last: int = 0) -> tuple[str, Layout]:
-        """Guard the parameters at these positions. The new parameters go before the last `keep_last` of the old."""
+    def rewrite(
+        self, arguments: Mapping[int, str], keep_last: int = 0, *, in_place: bool = False
+    ) -> tuple[str, Layout]:
+        """Guard the parameters at these positions. The new parameters go before the last `keep_last` of the old.
+
+        With `in_place`, there are no shortcuts: every access is checked each time, on the register that it uses.
+        """
         kernel = self.kernel
         provenance = Provenance(kernel, list(arguments), _TABLE.findall(self._text))
         accesses: dict[int, tuple[Access, int]] = {}  # by the statement's start
@@ -59,11 +68,18 @@ class Rewriter:
         _add_parameters(edits, kernel, layout, keep_last)
         if sites:
             choices = checks.Choices(provenance)
-            _add_checks(edits, kernel, layout, accesses, choices)
-            for statement, update in choices.updates():
-                edits.insert(statement.end, " " + update)
+            direct = {
+                start: Direct(access, layout.sites[site].parameters[0])
+                for start, (access, site) in accesses.items()
+                if len(provenance.of(access.register)) == 1
+            }
+            stretches = (
+                [] if in_place else _shortcuts(edits, Control(self._text, kernel), direct, kernel.register_types())
+            )
+            checked = _checked(kernel, layout, accesses, choices, stretches)
+            copies = _add_checks(edits, kernel, checked, choices, stretches)
             edits.insert(kernel.body_start, _prologue(kernel, layout, len(choices.shadows)))
-            edits.insert(kernel.body_end, epilogue.epilogue(kernel, layout, _report_at_exits(edits, kernel)))
+            edits.insert(kernel.body_end, epilogue.epilogue(kernel, layout, _report_at_exits(edits, kernel)) + copies)
         return edits.apply(), layout
 
     def _in_helpers(self) -> Iterator[Unchecked]:
@@ -91,6 +107,9 @@ class _Edits:
     def replace(self, statement: Statement, text: str) -> None:
         self._replaced[statement.start] = statement.end, text
 
+    def original(self, statement: Statement) -> str:
+        return self._text[statement.start : statement.end]
+
     def apply(self) -> str:
         pieces, done = [], 0
         for position in sorted({*self._inserted, *self._replaced}):
@@ -111,20 +130,41 @@ def _add_parameters(edits: _Edits, kernel: Function, layout: Layout, keep_last: 
         raise BadInput(f"{kernel.name} has no parameters, so there is nothing to check its accesses against")
 
 
-def _add_checks(
-    edits: _Edits, kernel: Function, layout: Layout, accesses: dict[int, tuple[Access, int]], choices: checks.Choices
-) -> None:
-    types = kernel.register_types()
+def _shortcuts(edits: _Edits, control: Control, direct: dict[int, Direct], types: dict[str, str]) -> list[Stretch]:
+    """Loops get the first pick of the accesses. Returns the stretches in the order of the text."""
+    stretches: list[Stretch] = []
+    for loop in control.loops():
+        if found := counted(loop, direct, types):
+            edits.insert(loop.head.end, found.entry)
+            edits.replace(loop.back, found.back)
+            stretches += found.stretches
+            taken = {statement.start for stretch in found.stretches for statement in stretch.statements}
+            direct = {start: one for start, one in direct.items() if start not in taken}
+    stretches += batches(control.statements, direct, types)
+    return sorted(stretches, key=lambda stretch: stretch.statements[0].start)
 
-    def site_of(statement: Statement) -> int | None:
-        return accesses[statement.start][1] if statement.start in accesses else None
+
+def _checked(
+    kernel: Function,
+    layout: Layout,
+    accesses: dict[int, tuple[Access, int]],
+    choices: checks.Choices,
+    stretches: list[Stretch],
+) -> dict[int, str]:
+    """Each access with its checks, by the statement's start."""
+    types = kernel.register_types()
+    stretch_of = {s.start: n for n, stretch in enumerate(stretches) for s in stretch.statements}
+    checked = {}
+
+    def run_of(statement: Statement) -> tuple[int, int | None] | None:
+        return (accesses[statement.start][1], stretch_of.get(statement.start)) if statement.start in accesses else None
 
     ends_run = ("label", "bra", "brx", "ret", "exit", "trap", "call")
     marks = (s for s in kernel.statements if s.start in accesses or s.parts[0] in ends_run)
-    for site, statements in groupby(marks, site_of):
-        if site is None:
+    for key, statements in groupby(marks, run_of):
+        if key is None:
             continue
-        run = list(statements)
+        site, run = key[0], list(statements)
         for statement in run:
             access = accesses[statement.start][0]
             choice = choices.of(access.register)
@@ -132,7 +172,30 @@ def _add_checks(
             lines = checks.checked(statement, access, site, parameters, choice if "%" in choice else None, types)
             before = [checks.open_run(site)] if statement is run[0] else []
             after = [checks.close_run(site)] if statement is run[-1] else []
-            edits.replace(statement, "\n\t".join([*before, *lines, *after]))
+            checked[statement.start] = "\n\t".join([*before, *lines, *after])
+    return checked
+
+
+def _add_checks(
+    edits: _Edits, kernel: Function, checked: dict[int, str], choices: checks.Choices, stretches: list[Stretch]
+) -> str:
+    """Returns the checked copies of the stretches."""
+    updates: dict[int, str] = defaultdict(str)
+    for statement, update in choices.updates():
+        edits.insert(statement.end, " " + update)
+        updates[statement.start] += " " + update
+    copied = {s.start for stretch in stretches for s in stretch.statements}
+    for statement in kernel.statements:
+        if statement.start in checked and statement.start not in copied:
+            edits.replace(statement, checked[statement.start])
+    for stretch in stretches:
+        for position, text in stretch.insertions():
+            edits.insert(position, text)
+
+    def copy(statement: Statement) -> str:
+        return checked.get(statement.start, edits.original(statement)) + updates[statement.start]
+
+    return "".join(stretch.copy(copy) for stretch in stretches)
 
 
 def _report_at_exits(edits: _Edits, kernel: Function) -> int:
