@@ -50,6 +50,39 @@ def bench_matmul(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.co
     tl.store(c + m * N + n, total.to(tl.float16), mask=(m < M) & (n < N))
 
 
+@triton.jit
+def bench_attention(q, k, v, out, length, D: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    head = tl.program_id(1).to(tl.int64) * length * D
+    m, d = tl.program_id(0) * BM + tl.arange(0, BM), tl.arange(0, D)
+    queries = tl.load(q + head + m[:, None] * D + d[None, :], mask=m[:, None] < length, other=0.0)
+    top, total, mixed = tl.full((BM,), -1e30, tl.float32), tl.zeros((BM,), tl.float32), tl.zeros((BM, D), tl.float32)
+    for start in range(0, (tl.program_id(0) + 1) * BM, BN):
+        n = start + tl.arange(0, BN)
+        keys = tl.load(k + head + n[None, :] * D + d[:, None], mask=n[None, :] < length, other=0.0)
+        scores = tl.where(m[:, None] >= n[None, :], tl.dot(queries, keys) * (1.4427 / D**0.5), -1e30)
+        higher = tl.maximum(top, tl.max(scores, 1))
+        weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)
+        top, total = higher, total * fade + tl.sum(weights, 1)
+        values = tl.load(v + head + n[:, None] * D + d[None, :], mask=n[:, None] < length, other=0.0)
+        mixed = tl.dot(weights.to(tl.float16), values, mixed * fade[:, None])
+    tl.store(out + head + m[:, None] * D + d[None, :], mixed / total[:, None], mask=m[:, None] < length)
+
+
+@triton.jit
+def bench_norm(x, scale, out, width, BLOCK: tl.constexpr):
+    row = tl.program_id(0) * width
+    squares = tl.zeros((BLOCK,), tl.float32)
+    for start in range(0, width, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        part = tl.load(x + row + i, mask=i < width, other=0.0).to(tl.float32)
+        squares += part * part
+    factor = tl.rsqrt(tl.sum(squares) / width)
+    for start in range(0, width, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        part = tl.load(x + row + i, mask=i < width) * factor * tl.load(scale + i, mask=i < width)
+        tl.store(out + row + i, part, mask=i < width)
+
+
 def add(n: int = 2**25) -> Work:
     x, y, out = torch.randn(3, n, device="cuda")
     return lambda: bench_add[(triton.cdiv(n, 1024),)](x, y, out, n, 1024)
@@ -66,10 +99,24 @@ def gather(n: int = 2**23) -> Work:
     return lambda: bench_gather[(n // 1024,)](x, indices, out, n, 1024)
 
 
-def matmul(n: int = 4096, tile: tuple[int, int, int] = (128, 128, 64), warps: int = 8, stages: int = 3) -> Work:
-    a, b, c = torch.randn(3, n, n, device="cuda", dtype=torch.float16)
-    grid = (n // tile[0], n // tile[1])
-    return lambda: bench_matmul[grid](a, b, c, n, n, n, *tile, num_warps=warps, num_stages=stages)
+def halves(*shape: int) -> torch.Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.float16)
+
+
+def matmul(m: int = 4096, n: int = 4096, k: int = 4096) -> Work:
+    a, b, c = halves(m, k), halves(k, n), halves(m, n)
+    grid = (triton.cdiv(m, 128), triton.cdiv(n, 128))
+    return lambda: bench_matmul[grid](a, b, c, m, n, k, 128, 128, 64, num_warps=8, num_stages=3)
+
+
+def attention(heads: int = 32, length: int = 4096, width: int = 128) -> Work:
+    q, k, v, out = halves(4, heads, length, width)
+    return lambda: bench_attention[(length // 128, heads)](q, k, v, out, length, width, 128, 64, num_warps=8)
+
+
+def norm(width: int) -> Work:
+    (x, out), scale = halves(2, 8192, width), halves(width)
+    return lambda: bench_norm[(8192,)](x, scale, out, width, 1024)
 
 
 class Block(nn.Module):
@@ -125,6 +172,10 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "softmax": softmax,
     "gather": gather,
     "matmul": matmul,
+    "short ragged matmul": lambda: matmul(8000, 4000, 528),
+    "attention": attention,
+    "norm": lambda: norm(8192),
+    "unaligned norm": lambda: norm(8191),
     "launch": lambda: add(1024),
     "step": TrainingStep,
 }
