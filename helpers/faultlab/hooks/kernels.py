@@ -131,8 +131,8 @@ class InductorKernel(Kernel):
         call, more_types = self._call, "K" * added
 
         def start(launch: Launch, more: Sequence[int]) -> Any:
-            grid, stream, arguments, (warps, shared, types) = launch
-            return call(function, *grid, warps, shared, types + more_types, (*arguments, *more), stream)
+            (x, y, z), stream, arguments, (warps, shared, types) = launch
+            return call(function, x, y, z, warps, shared, types + more_types, (*arguments, *more), stream)
 
         return start
 

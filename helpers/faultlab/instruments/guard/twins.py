@@ -68,20 +68,27 @@ class Twin:
         if self._start is None:
             self.unguarded_launches += 1
             return self.kernel.start(launch)
-        arguments = launch.arguments
+        arguments, added = launch.arguments, []
         try:
-            added = [t.nbytes if (t := arguments[n]).is_contiguous() else self._strided(t, n) for n in self._indices]
-        except AttributeError:  # tensors inside tuples or wrappers
-            tensors = [tensor_of(_follow(arguments, path)) for path in self._paths.values()]
-            if any(tensor is None for tensor in tensors):
-                self.unguarded_launches += 1
-                why = "a launch passed a pointer that is no tensor, and ran unguarded"
-                self.unchecked[Unchecked(self.name, why)] = None
-                return self.kernel.start(launch)
-            added = list(map(self._strided, tensors, self._indices))
+            for index in self._indices:
+                tensor = arguments[index]
+                added.append(tensor.nbytes if tensor.is_contiguous() else self._strided(tensor, index))
+        except AttributeError:
+            return self._start_nested(launch, self._start)
         self.launches += 1
         added += self._buffers
         return self._start(launch, added)
+
+    def _start_nested(self, launch: Launch, start: StartVariant) -> Any:
+        """For tensors inside tuples or wrappers."""
+        tensors = [tensor_of(_follow(launch.arguments, path)) for path in self._paths.values()]
+        if any(tensor is None for tensor in tensors):
+            self.unguarded_launches += 1
+            why = "a launch passed a pointer that is no tensor, and ran unguarded"
+            self.unchecked[Unchecked(self.name, why)] = None
+            return self.kernel.start(launch)
+        self.launches += 1
+        return start(launch, [*map(self._strided, tensors, self._indices), *self._buffers])
 
     def _strided(self, tensor: Any, index: int) -> int:
         elements, gaps, expanded = span(tensor.shape, tensor.stride())
