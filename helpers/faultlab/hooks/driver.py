@@ -13,7 +13,7 @@ from functools import cache
 from faultlab.errors import Inconclusive
 
 _NOT_READY, _NO_TIMING, _PORTABLE_AND_MAPPED, _NON_BLOCKING, _CAPTURE_RELAXED = 600, 2, 3, 1, 2
-_MAX_DYNAMIC_SHARED_BYTES = 8
+_LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED_BYTES = 3, 4, 8
 
 
 @cache
@@ -55,6 +55,11 @@ class Driver:
         if shared_bytes > 48 << 10:
             self._call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
         return function
+
+    def usage(self, function: int) -> tuple[int, int]:
+        """The registers and the bytes of local memory that each thread of a kernel takes."""
+        registers, local = (self._create("cuFuncGetAttribute", what, function) for what in (_REGISTERS, _LOCAL_BYTES))
+        return registers, local
 
     def new_stream(self) -> int:
         return self._create("cuStreamCreate", _NON_BLOCKING)

@@ -37,6 +37,7 @@ class Kernel:
     pointers: dict[str, tuple[int, ...]]  # by name, the path to each tensor among a launch's nested arguments
     start: Start  # launches it as it is
     source: Frame = Frame()  # where it is defined, if that is known
+    registers = 0  # for each thread, if that is known
     interpreted = False
     scratch_is_passed = False  # among the arguments; otherwise the launcher appends it
 
@@ -68,6 +69,7 @@ class TritonKernel(Kernel):
         self._compiled = _owner_of(launcher, frame)
         signature = self._compiled.src.signature
         self.name, self.names = self._compiled.name, list(map(str, signature))
+        self.registers = getattr(self._compiled, "n_regs", 0)
         tma = bool(self.metadata.get("tensordesc_meta"))
         self.pointers = {
             name: path
@@ -111,7 +113,7 @@ class InductorKernel(Kernel):
     ) -> None:
         super().__init__(frame)
         self.static, self._call, self._loaded_from = static, call, folder
-        self.name = static.name
+        self.name, self.registers = static.name, getattr(static, "n_regs", 0)
         self.names = [name for index, name in enumerate(static.arg_names) if index not in static.full_constexprs]
         typed = enumerate(zip(self.names, static.arg_tys, strict=True))
         self.pointers = {name: (index,) for index, (name, kind) in typed if kind == "O"}

@@ -10,6 +10,7 @@ from faultlab.hooks.driver import beside_captures, driver_for
 from faultlab.hooks.extents import span, tensor_of
 from faultlab.hooks.kernels import Kernel, Launch, StartVariant, current_device
 from faultlab.hooks.ptxas import assemble
+from faultlab.instruments.guard.occupancy import Loaded, fitted
 from faultlab.instruments.guard.rewrite import Rewriter
 from faultlab.instruments.guard.table import Table
 from faultlab.instruments.guard.violations import finding
@@ -47,9 +48,14 @@ class Twin:
         self._paths = {name: path for name, path, _ in tensors.values()}
         self._indices = [path[0] for path in self._paths.values()]
         self._element_sizes = {position: tensor.element_size() for position, (_, _, tensor) in tensors.items()}
-        driver, cubin, rows = driver_for(current_device()), assemble(ptx, kernel.metadata), len(self.layout.sites)
+        driver, rows = driver_for(current_device()), len(self.layout.sites)
+
+        def load(text: str) -> Loaded:
+            function = driver.load(assemble(text, kernel.metadata), self.layout.kernel, kernel.metadata["shared"])
+            return Loaded(function, *driver.usage(function))
+
         with beside_captures():
-            function = driver.load(cubin, self.layout.kernel, kernel.metadata["shared"])
+            function = fitted(ptx, kernel.registers, load).function
             table = next((t for t in tables if t.driver is driver and t.used + rows <= t.capacity), None)
             if table is None:
                 tables.append(table := Table(driver, rows))
