@@ -156,16 +156,17 @@ def test_new_tensors_build_nothing_and_the_users_cache_gets_nothing(k, tmp_path,
 def test_a_twin_under_a_register_limit_loads_and_finds_the_same(k, monkeypatch):
     fitted, loaded = twins.fitted, []
 
-    def as_if_the_original_took_few(ptx, registers, load):
-        fitted(ptx, 16, lambda text: loaded.append(load(text)) or loaded[-1])
-        return loaded[-1]
+    def as_if_the_original_took_few(ptx, in_place, load, registers, room):
+        assert registers > 16 and room > 16
+        fitted(ptx, in_place, lambda text: loaded.append(load(text)) or loaded[-1], 16, room)
+        return loaded[1]
 
     with lenient():
         k.inlined[(1,)](ones(9), ones(1))  # the self-test builds a twin of its own
     monkeypatch.setattr(twins, "fitted", as_if_the_original_took_few)
     with lenient() as guard:
         k.unmasked_add[(1,)](ones(4096), ones(4095), ones(4096), 4096)
-    free, limited = loaded
+    free, limited, *_ = loaded
     assert limited.registers <= 32 < free.registers and 0 < free.local_bytes <= limited.local_bytes
     assert offsets(guard) == [("y", 4095)]
 

@@ -230,6 +230,8 @@ def test_any_arithmetic_gives_what_checking_in_place_gives(narrow, widen, first,
             99,
             500,
         ),
+        ({"after": "add.s64 %rd3, %rd3, 4; add.s64 %rd2, %rd3, 8;"}, (0, 200, 0), 99, 212),
+        ({"after": "add.s32 %r4, %r4, 4; cvt.s64.s32 %rd2, %r4;"}, (2**31 - 20, 0, 0), 2**32, -(2**31)),
         ({"body": "add.s64 %rd2, %rd2, 20;\nmiddle:", "before": "bra middle;"}, (0, 0, 0), 99, 100),
         ({"after": "add.s64 %rd2, %rd2, 1; setp.eq.s32 %p2, %r0, 5; @%p2 bra away;"}, (0, 0, 0), 99, 106),
     ],
@@ -244,6 +246,8 @@ def test_any_arithmetic_gives_what_checking_in_place_gives(narrow, widen, first,
         "two registers that swap",
         "a mask carried from the last pass",
         "a mask made with or",
+        "a follower that starts elsewhere",
+        "a follower that wraps",
         "a way in at the middle",
         "a way out and back to the top",
     ],
@@ -252,6 +256,12 @@ def test_what_only_looks_even_is_still_found(parts, numbers, size, offset):
     away = "ret;\naway: add.s64 %rd2, %rd2, 100; add.s32 %r0, %r0, 1; bra top;\n"
     ptx = loop(**{"body": ""} | parts).replace("ret;", away)
     assert same_as_in_place(ptx, size, numbers)[0][0] == (7, offset, 1)
+
+
+def test_a_register_that_follows_a_counter_is_checked_at_the_entry_too():
+    ptx = loop("", after="add.s64 %rd3, %rd3, 4; add.s64 %rd2, %rd3, 8;")
+    assert "$faultlab_again" in rewritten(ptx)[0] and same_as_in_place(ptx, 56, (8, 0, 0)) == ([], 0)
+    assert same_as_in_place(ptx, 54, (8, 0, 0)) == ([(8, 54, 1)], 2)
 
 
 def test_a_pointer_that_is_chosen_inside_a_copied_stretch_keeps_its_bounds():

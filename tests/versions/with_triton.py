@@ -59,7 +59,8 @@ def test_this_is_the_release_that_was_asked_for():
 def test_the_guard_has_each_access_at_its_line_with_its_callers(kernel, expected):
     built = kernels.compiled(kernel)
     assert ("cp.async.cg" in built.asm["ptx"]) == (kernel is kernels.pipelined)
-    _, layout = guarded(built, expected)
+    ptx, layout = guarded(built, expected)
+    assert ("$faultlab_again" in ptx) == (kernel is kernels.pipelined)  # the loop is checked at its entry
     sites = {
         (layout.arguments[parameter], site.access, *((frame.file, frame.line) for frame in site.frames))
         for site in layout.sites

@@ -14,6 +14,7 @@ from faultlab.errors import Inconclusive
 
 _NOT_READY, _NO_TIMING, _PORTABLE_AND_MAPPED, _NON_BLOCKING, _CAPTURE_RELAXED = 600, 2, 3, 1, 2
 _LOCAL_BYTES, _REGISTERS, _MAX_DYNAMIC_SHARED_BYTES = 3, 4, 8
+_SHARED_BYTES_PER_MULTIPROCESSOR, _RESERVED_SHARED_BYTES = 81, 1024
 
 
 @cache
@@ -60,6 +61,11 @@ class Driver:
         """The registers and the bytes of local memory that each thread of a kernel takes."""
         registers, local = (self._create("cuFuncGetAttribute", what, function) for what in (_REGISTERS, _LOCAL_BYTES))
         return registers, local
+
+    def room_for(self, shared_bytes: int) -> int:
+        """How many blocks fit in a multiprocessor's shared memory."""
+        total = self._create("cuDeviceGetAttribute", _SHARED_BYTES_PER_MULTIPROCESSOR, self.index)
+        return max(1, total // (shared_bytes + _RESERVED_SHARED_BYTES))
 
     def new_stream(self) -> int:
         return self._create("cuStreamCreate", _NON_BLOCKING)

@@ -1,6 +1,7 @@
 """Computing addresses ahead of their place in the PTX, and finding those that move evenly through a loop."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -72,9 +73,10 @@ class Values:
         self._known: dict[str, Affine | None] = {}  # the registers that are written; None where that is all we know
         self._masks: dict[str, tuple[str, ...]] = {}
         if loop:
-            changing = dict.fromkeys(register for statement in loop.body for register in _written_by(statement))
-            self._known = dict(changing)
-            self._known, self._masks = changing | self._counters(loop), {}
+            self._known = dict.fromkeys(register for statement in loop.body for register in _written_by(statement))
+            for find in self._counters, self._followers:
+                known = dict(self._known)
+                self._known, self._masks = known | find(loop), {}
 
     def walk(self, statements: Iterable[Statement]) -> Iterator[Statement]:
         """`of` and `zero_unless` speak of the moment before the statement that this last yielded."""
@@ -105,6 +107,18 @@ class Values:
                 if found:
                     moved[register] = found
         return {name: Affine(name, step) for name, (origin, step) in moved.items() if origin == name}
+
+    def _followers(self, loop: Loop) -> dict[str, Affine]:
+        """The registers that take a counter's next value into the next pass. They must start one step behind it."""
+        unknown = [register for register, value in self._known.items() if value is None]
+        deque(self.walk(loop.body), maxlen=0)
+        followers = {}
+        for register in unknown:
+            if (end := self._known[register]) and end.step != "0":
+                bits = self._type(register)[1:]
+                fits = self._code(f"setp.eq.s{bits}", self._code(f"add.s{bits}", register, end.step), end.first)
+                followers[register] = Affine(register, end.step, (*end.provided, fits))
+        return followers
 
     def _move(self, statement: Statement, moved: Mapping[str, tuple[str, str]]) -> tuple[str, str] | None:
         name, sources = statement.parts[0], statement.operands[1:]

@@ -9,7 +9,7 @@ from faultlab.instruments.guard.checks import source_size
 from faultlab.instruments.guard.ptx import Statement
 from faultlab.instruments.guard.stretches import FEWEST_ACCESSES, Direct, Stretch, copyable
 
-_MOST_BASES = 16  # each is an address that has to be kept in registers from the test to its access
+_MOST_BASES = 8  # each is an address that has to be kept in registers from the test to its access
 
 
 def batches(

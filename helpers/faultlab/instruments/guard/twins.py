@@ -1,6 +1,7 @@
 """A kernel's guarded twin: built from its PTX at its first launch under the guard, and launched in its place."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from faultlab.errors import Inconclusive
@@ -44,18 +45,20 @@ class Twin:
             if (tensor := tensor_of(_follow(arguments, path))) is not None
         }
         names = {position: name for position, (name, _, _) in tensors.items()}
-        ptx, self.layout = rewriter.rewrite(names, keep_last=0 if kernel.scratch_is_passed else _SCRATCH_POINTERS)
+        rewrite = partial(rewriter.rewrite, names, keep_last=0 if kernel.scratch_is_passed else _SCRATCH_POINTERS)
+        ptx, self.layout = rewrite()
         self._paths = {name: path for name, path, _ in tensors.values()}
         self._indices = [path[0] for path in self._paths.values()]
         self._element_sizes = {position: tensor.element_size() for position, (_, _, tensor) in tensors.items()}
-        driver, rows = driver_for(current_device()), len(self.layout.sites)
+        driver, shared, rows = driver_for(current_device()), kernel.metadata["shared"], len(self.layout.sites)
 
         def load(text: str) -> Loaded:
-            function = driver.load(assemble(text, kernel.metadata), self.layout.kernel, kernel.metadata["shared"])
+            function = driver.load(assemble(text, kernel.metadata), self.layout.kernel, shared)
             return Loaded(function, *driver.usage(function))
 
         with beside_captures():
-            function = fitted(ptx, kernel.registers, load).function
+            room = driver.room_for(shared)
+            function = fitted(ptx, lambda: rewrite(in_place=True)[0], load, kernel.registers, room).function
             table = next((t for t in tables if t.driver is driver and t.used + rows <= t.capacity), None)
             if table is None:
                 tables.append(table := Table(driver, rows))
