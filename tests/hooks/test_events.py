@@ -63,6 +63,19 @@ def test_what_operations_read_and_write(program, expected):
     assert seen(program) == expected
 
 
+def test_views_that_nobody_hears_give_the_same_results_and_gradients():
+    def program():
+        leaf = torch.arange(12.0, requires_grad=True)
+        viewed = leaf.view(3, 4).t().unsqueeze(0).permute(2, 0, 1).transpose(0, -1).squeeze(1).select(0, -2)
+        viewed.square().sum().backward()
+        results.append((viewed.detach().tolist(), viewed.stride(), viewed._base is leaf, leaf.grad.tolist()))
+
+    results = []
+    program()
+    seen(program)
+    assert results[0] == results[1]
+
+
 def test_inference_mode_does_not_pass_off_a_copy_as_a_view():
     with torch.inference_mode():
         assert [name for name, *_ in seen(lambda: (X.to(torch.half), X.to(X.dtype)))] == ["aten::_to_copy"]

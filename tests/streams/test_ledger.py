@@ -93,10 +93,11 @@ def test_a_long_correct_run_leaves_little_behind():
     ledger = Ledger()
     for number in range(20_000):
         block = tensor(ledger, 100 * number)
+        wait(ledger, SIDE, MAIN)
         ledger.use(block, SIDE, "write")
         ledger.free(block)
         wait(ledger, MAIN, SIDE)
-    assert len(ledger._at_risk) < 100 and len(ledger._freed[MAIN]) < 5000
+    assert len(ledger.at_risk) < 100 and len(ledger._freed[MAIN]) < 5000
 
 
 ACTIONS = ["read", "write", "write", "record", "wait", "sync stream", "sync event", "reuse"]

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from faultlab.instruments.streams.ledger import Use
-from faultlab.instruments.streams.live import View, conflict, note, overlap
+from faultlab.instruments.streams.live import Use, View, conflict, note, overlap
 from faultlab.instruments.streams.order import StreamOrder
 
 views = st.tuples(

@@ -11,7 +11,7 @@ MAIN, SIDE = 0, 1
 
 class OneGpu(Cuda):
     def __init__(self):
-        self.device, self.current = lambda: 0, lambda device: MAIN
+        self.device, self.current, self.holds = lambda: 0, lambda device: MAIN, lambda tensor: True
 
     device_of = held_blocks = staticmethod(lambda _: 0)
 

@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -46,7 +47,7 @@ def passes_on(original, target, args, kwargs):
 
 ATTACH = {
     "operations": lambda _: operations.listen(lambda operator, call: call),
-    "streams": lambda _: streams.listen(object()),
+    "streams": lambda _: streams.listen(SimpleNamespace(allocated=print)),
     "graphs": lambda failed: graphs.listen(graphs.Listener(failed=failed)),
     "Inductor's graphs": graphs.record_anew,
     "functions": lambda failed: functions.listen(functions.Listener(None, None, None, None, failed)),

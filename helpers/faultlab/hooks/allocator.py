@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,10 +19,11 @@ current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", int)
 class Cuda:
     def __init__(self) -> None:
         self.device, self.current = current_device, current_stream
+        self.holds: Callable[[Any], bool] = attrgetter("is_cuda")
 
     @staticmethod
     def device_of(tensor: Any) -> int:
-        return tensor.get_device() if tensor.is_cuda else -1
+        return tensor.get_device()
 
     @staticmethod
     def is_pinned(tensor: Any) -> bool:

@@ -1,6 +1,7 @@
 """How many bytes a kernel's argument spans, from its first element to the end of its last."""
 
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 
@@ -24,3 +25,10 @@ def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> Span:
         gaps |= size > 1 and stride > reach
         reach += (size - 1) * stride
     return Span(reach, gaps, any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True)))
+
+
+@lru_cache(maxsize=4096)
+def is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether a view holds each element that it spans exactly once, as a transposed matrix does."""
+    spanned = span(shape, strides)
+    return not spanned.gaps and spanned.elements == prod(shape)

@@ -3,15 +3,16 @@
 import re
 import sys
 import sysconfig
-import threading
 from functools import cache
 from pathlib import Path
+from threading import get_ident
 from types import CodeType, FrameType
 from typing import Any
 
 from faultlab.evidence.findings import Frame
 
-Stack = list[Any]  # each frame's code and bytecode offset, innermost first; flat, as pairs would busy the collector
+# Each frame's code and bytecode offset, innermost first. The collector stops tracking such a flat tuple.
+Stack = tuple[Any, ...]
 
 PROGRAM, FRAMEWORK, HOOKS, INSTRUMENT = range(4)  # a framework is torch, Triton or Python's own library
 _PACKAGE = Path(__file__).parents[1]
@@ -63,7 +64,7 @@ def program_code() -> list[CodeType]:
 def running() -> list[FrameType]:
     """Every thread's frames, outermost first, without our own: one of those in the list would make a cycle."""
     found = []
-    for thread in sorted(sys._current_frames(), key=lambda thread: thread == threading.get_ident()):
+    for thread in sorted(sys._current_frames(), key=lambda thread: thread == get_ident()):
         frame = sys._current_frames().get(thread)
         while frame:
             if owner(frame.f_code.co_filename) in (PROGRAM, FRAMEWORK):
@@ -101,16 +102,17 @@ class Stacks:
     def __init__(self) -> None:
         self._task_now = sys.modules["torch"]._C._current_graph_task_id
         self._task = -1
-        self._caller: tuple[int, Stack] = (0, [])
+        self._caller: tuple[int, Stack] = (0, ())
 
-    def here(self) -> Stack:
-        stack = _walk(sys._getframe(1))
+    def here(self, skip: int = 0) -> Stack:
+        """The caller's stack. To save time, it may `skip` some innermost frames that it knows to be our own."""
+        stack = _walk(sys._getframe(skip).f_back)
         task = self._task_now()
         if task >= 0 and task != self._task:
             self._task, self._caller = task, _backward_caller()
-        called_from_cpp = owner(stack[-2].co_filename) in (HOOKS, INSTRUMENT)
-        if (task >= 0 or called_from_cpp) and self._caller[0] != threading.get_ident():
-            stack += self._caller[1]
+        thread, caller = self._caller
+        if thread and thread != get_ident() and (task >= 0 or not stack or owner(stack[-2].co_filename) >= HOOKS):
+            return stack + caller  # the backward pass, or another call from C++
         return stack
 
 
@@ -120,12 +122,12 @@ def _is_inductors(code: CodeType) -> bool:
 
 
 def _walk(frame: FrameType | None) -> Stack:
-    stack: Stack = []
+    stack: list[Any] = []
     while frame is not None:
         stack.append(frame.f_code)
         stack.append(frame.f_lasti)
         frame = frame.f_back
-    return stack
+    return tuple(stack)
 
 
 def _backward_caller() -> tuple[int, Stack]:
@@ -133,7 +135,7 @@ def _backward_caller() -> tuple[int, Stack]:
         stack = _walk(sys._current_frames().get(thread))
         if stack and stack[0].co_name == _BACKWARD:
             return thread, stack
-    return 0, []
+    return 0, ()
 
 
 def _line(code: CodeType, offset: int) -> int:

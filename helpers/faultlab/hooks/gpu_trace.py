@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from torch.cuda import _gpu_trace
 
+from faultlab.hooks.dynamo import uncompiled
+
 _TORCH = Path(torch.__file__).parent
 _MUTED = ("trace_gpu_memory_deallocation", "trace_gpu_event_deletion")
 
@@ -57,6 +59,20 @@ def _globals() -> tuple[ctypes.c_bool, ctypes.c_void_p]:
     )
 
 
+def _allocation_hook() -> int | None:
+    """PyTorch's own hook imports `torch.cuda` and looks up the registry again for each allocation."""
+    callbacks = _gpu_trace.MemoryAllocationCallbacks.callback_list
+
+    @uncompiled
+    def allocated(interpreter: int, device_type: int, address: int) -> None:
+        for callback in callbacks:
+            callback(address)
+
+    hook = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int8, ctypes.c_size_t)(allocated)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(hook))  # it must last as long as the table, even while Python exits
+    return ctypes.cast(hook, ctypes.c_void_p).value
+
+
 @cache
 def _quiet_interpreter() -> int:
     """A `PyInterpreter` for the trace alone. It is never freed, as another thread may be calling through it."""
@@ -66,7 +82,8 @@ def _quiet_interpreter() -> int:
     libc = ctypes.CDLL(None)
     libc.calloc.restype = ctypes.c_void_p
     harmless = ctypes.cast(libc.getpid, ctypes.c_void_p).value
-    table = [harmless if name in _MUTED else hooks[slot] for slot, name in enumerate(slots())]
+    ours = {**dict.fromkeys(_MUTED, harmless), "trace_gpu_memory_allocation": _allocation_hook()}
+    table = [ours.get(name, hooks[slot]) for slot, name in enumerate(slots())]
     word = ctypes.sizeof(ctypes.c_void_p)
     address: int = libc.calloc(2 + len(table), word)
     # The interpreter points to an object with no state, which points to its table.

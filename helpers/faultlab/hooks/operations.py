@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from faultlab.hooks import Undo
 from faultlab.hooks.dynamo import uncompiled
 from faultlab.hooks.patching import Subscribers, undo_all, wrap
+from faultlab.hooks.tensors import PLAIN
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NO_KERNEL = re.compile(
@@ -24,6 +25,14 @@ _NO_KERNEL = re.compile(
 )
 _NO_WRITE = re.compile(r"aten::((new_)?empty(_.*)?|resize_(as_)?)$")
 _SHAPE_ONLY = re.compile(r"aten::(new_.*|.*_like|resize_(as_)?)$")
+# Half of a model's operations are these views. A method reaches the same kernel in half the time of its operator.
+_VIEW_METHODS = {
+    getattr(getattr(torch.ops.aten, name), overload or "default"): getattr(torch._C.TensorBase, name)
+    for name, _, overload in (
+        one.partition(".")
+        for one in ("t", "view", "detach", "permute", "unsqueeze", "transpose.int", "select.int", "squeeze.dim")
+    )
+}
 
 
 class Effect(Enum):
@@ -54,6 +63,8 @@ class Operator(NamedTuple):
 
 Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 Bind = Callable[[Operator, Call], Call]  # returns what to call in place of `call`, or `call` itself to pay nothing
+# An operator's call; a quicker one, if nobody listens; whether it is a view that may copy; and the operator itself.
+_Bound = tuple[Call, Callable[..., Any] | None, bool, Any]
 
 
 def listen(bind: Bind) -> Undo:
@@ -112,7 +123,7 @@ class _Mode(TorchDispatchMode):
 
     def __init__(self, subscribers: Callable[[], Sequence[Bind]]) -> None:
         super().__init__()
-        self.calls: dict[int, tuple[Call, bool, Any]] = {}  # by the operator's id
+        self.calls: dict[int, _Bound] = {}  # by the operator's id
         self._subscribers = subscribers
         self._entries = threading.local()
 
@@ -140,24 +151,27 @@ class _Mode(TorchDispatchMode):
 
     @uncompiled
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, may_copy, _ = self.calls.get(id(func)) or self._bind(func)
+        call, run, may_copy, _ = self.calls.get(id(func)) or self._bind(func)
         if may_copy and not types:
             torch._C._push_on_torch_dispatch_stack(self)
             try:
                 return func._op_dk(_COMPOSITE, *args, **(kwargs or {}))
             finally:
                 torch._C._pop_torch_dispatch_stack(None)
+        if run and not kwargs and type(args[0]) in PLAIN:
+            return run(*args)
         return call(args, kwargs or {})
 
-    def _bind(self, func: Any) -> tuple[Call, bool, Any]:
-        operator, call = describe(func), _caller(func)
+    def _bind(self, func: Any) -> _Bound:
+        operator, unheard = describe(func), _caller(func)
+        call = unheard
         for bind in self._subscribers():
             call = bind(operator, call)
         # `to` and `reshape` count as views but may copy, and inference mode shows them whole.
         may_copy = getattr(func, "is_view", False) and torch._C._dispatch_has_kernel_for_dispatch_key(
             func.name(), _COMPOSITE
         )
-        bound = self.calls[id(func)] = call, may_copy, func
+        bound = self.calls[id(func)] = call, _VIEW_METHODS.get(func) if call is unheard else None, may_copy, func
         return bound
 
 

@@ -26,7 +26,10 @@ class Listener(Protocol):
 
 
 def listen(listener: Listener) -> Undo:
-    return _subscribers.add(listener)
+    with ExitStack() as stack:
+        stack.callback(_subscribers.add(listener))
+        stack.enter_context(gpu_trace.listening({"MemoryAllocation": listener.allocated}))  # by far the most frequent
+        return stack.pop_all().close
 
 
 def on_host_read(read: Callable[[str, Any], None]) -> Undo:
@@ -65,7 +68,6 @@ def _install() -> Undo:
         _tell("cache_emptied")
 
     traced = {
-        "MemoryAllocation": "allocated",
         "EventRecord": "event_recorded",
         "EventWait": "event_awaited",
         "EventSynchronization": "event_finished",

@@ -38,7 +38,7 @@ class Output:
     made: Stack
     fewest_holders: int | None = None
     kept: int = 0  # references that the program has added since, counted as a replay begins
-    replayed: Stack = field(default_factory=list)
+    replayed: Stack = ()
 
 
 @dataclass(eq=False)

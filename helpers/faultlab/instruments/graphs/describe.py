@@ -11,7 +11,7 @@ _VERBS = {"read": "reads", "write": "writes to", None: "uses"}
 
 
 def stale(held: Held, replay: Stack) -> Finding:
-    capture, free = site("capture", held.used), site("free", held.freed or [])
+    capture, free = site("capture", held.used), site("free", held.freed or ())
     owner = [site("new owner", held.new_owner)] if held.new_owner else []
     fate = f"Its memory was freed at {place(free)}" if held.freed else "It has since been moved by a resize"
     summary = f"A replay {_VERBS[held.access]} a tensor that {held.user} was given at {place(capture)}. {fate}"

@@ -85,7 +85,7 @@ class Lines:
         if not codes:  # on autograd's own thread, where the stack goes on with that of `backward()`
             stack = self._stacks.here()
             key += *map(id, stack[::2]), *stack[1::2]
-            codes = stack[::2]
+            codes += stack[::2]
         known = self._by_instruction.get(tuple(key))
         if known is None:
             known = self._by_instruction[tuple(key)] = self._describe(device), codes

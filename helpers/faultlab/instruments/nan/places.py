@@ -50,8 +50,8 @@ class Place(NamedTuple):
 
     def text(self, frame: Frame, lines: int = 1) -> str:
         """From a frame's line on, as far as the end of its function."""
-        codes = (self.stack + (self.forward.stack if self.forward else []))[::2]
-        codes = [code for code in codes if frames.source_name(code.co_filename) == frame.file]
+        stack = self.stack + (self.forward.stack if self.forward else ())
+        codes = [code for code in stack[::2] if frames.source_name(code.co_filename) == frame.file]
         file, first = codes[0].co_filename if codes else frame.file or "", frame.line or 0
         ends = (line or 0 for code in codes if code.co_name == frame.function for *_, line in code.co_lines())
         last = min(first + lines - 1, max([first, *ends]))

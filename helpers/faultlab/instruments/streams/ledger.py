@@ -4,45 +4,15 @@ The allocator gives a freed block out again at once, on the stream it was alloca
 if every use by the old owner is ordered before the new owner's uses. Nothing here knows about torch.
 """
 
-from collections import defaultdict, deque
-from dataclasses import dataclass, field
-from functools import partial
+from collections import OrderedDict, defaultdict
 from itertools import count
 from typing import Any, NamedTuple
 
+from faultlab.instruments.streams.block import Block
+from faultlab.instruments.streams.live import Use
 from faultlab.instruments.streams.order import StreamOrder
 
 REMEMBERED_FREES = 4096  # for each stream
-
-
-class Use(NamedTuple):
-    stream: int
-    epoch: int
-    access: str | None  # "read", "write", or None where a kernel's code does not tell
-    operation: str | None
-    argument: str | None
-    stack: Any
-
-
-_quick_use = partial(tuple.__new__, Use)  # a NamedTuple's own constructor is written in Python
-
-
-@dataclass(slots=True, eq=False)
-class Block:
-    address: int
-    size: int = 1  # until a tensor shows the true size
-    home: int | None = None  # None: allocated before checking began
-    allocated: Any = ()  # a stack
-    serial: int = 0  # orders allocations and frees
-    born: int = 0  # home's epoch
-    freed: Any = ()
-    freed_serial: int = 0
-    died: int = 0
-    blamed: bool = False
-    strayed: bool = False  # it has been used on a stream that may not be its home
-    uses: dict[tuple[int, str | None], Use] = field(default_factory=dict)  # the last of each kind, oldest first
-    touches: dict[Any, Use] = field(default_factory=dict)  # the same by view, for races while it is alive
-    recorded: tuple[int, ...] = ()  # streams given to record_stream
 
 
 class Race(NamedTuple):
@@ -55,13 +25,30 @@ class Race(NamedTuple):
 class Ledger:
     def __init__(self) -> None:
         self.order = StreamOrder()
-        self._serials = count(1)
-        self._at_risk: list[Block] = []  # freed with a use that home does not wait for
+        self.serials = count(1)
+        self.at_risk: list[Block] = []  # freed with a use that home does not wait for
         self._prune_at = 64
-        self._freed: defaultdict[int, deque[Block]] = defaultdict(lambda: deque(maxlen=REMEMBERED_FREES))
+        self._threats: dict[int, tuple[int, list[Block]]] = {}  # by home, those still unawaited after so many waits
+        self._freed: defaultdict[int, OrderedDict[Any, Block]] = defaultdict(OrderedDict)  # by home, oldest first
 
-    def allocate(self, address: int, home: int, stack: Any = ()) -> Block:
-        return Block(address, 1, home, stack, next(self._serials), self.order.epoch[home])
+    def allocate(self, address: int, home: int, stack: Any = (), device: int = -1) -> Block:
+        return Block(address, home, stack, next(self.serials), self.order.epoch[home], device)
+
+    def is_threatened(self, block: Block) -> bool:
+        """Whether an earlier owner's use could collide with a new block's uses on its own home."""
+        if (home := block.home) is None:
+            return False
+        waits, threats = self._threats.get(home) or (-1, self.at_risk)
+        if waits != self.order.waits:
+            earlier, threats = list(threats), []
+            self._threats[home] = self.order.waits, threats  # first, as the collector may free a block at any moment
+            threats += [old for old in earlier if old.home in (home, None) and self.pending(old, home)]
+        start, end = block.address, block.address + block.size
+        return bool(threats) and any(old.address < end and start < old.address + old.size for old in threats)
+
+    def is_safe(self, block: Block, stream: int) -> bool:
+        """Whether every other stream's use of a block, and every earlier owner's, is over before work on `stream`."""
+        return not self.pending(block, stream) and not self.races(block, Use(stream, 0, "write", None, None, ()))
 
     def use(
         self,
@@ -73,21 +60,21 @@ class Ledger:
         stack: Any = (),
     ) -> list[Race]:
         """Note a read or write. Only the first of its kind on a stream can race: the rest queue behind it."""
-        use = _quick_use((stream, self.order.epoch[stream], access, operation, argument, stack))
-        key = stream, access
-        first = block.uses.pop(key, None) is None
-        block.uses[key] = use
+        use = Use(stream, self.order.epoch[stream], access, operation, argument, stack)
+        uses = block.uses
+        first = uses.pop((stream, access), None) is None
+        uses[stream, access] = use
         if stream != block.home:
             block.strayed = True
-        return self.races(block, use) if first and (block.strayed or self._at_risk) else []
+        return self.races(block, use) if first and (block.strayed or self.at_risk) else []
 
     def races(self, block: Block, use: Use) -> list[Race]:
         """The earlier owners of this block that `use` could collide with."""
-        if block.home is None or (use.stream == block.home and not (self._at_risk and len(self.order.epoch) > 1)):
+        if block.home is None or (use.stream == block.home and not (self.at_risk and len(self.order.epoch) > 1)):
             return []
-        suspects = dict.fromkeys(self._at_risk)
+        suspects = dict.fromkeys(self.at_risk)
         if use.stream != block.home and (known := self.order.known(block.home, use.stream)) < block.born:
-            for old in reversed(list(self._freed[block.home])):
+            for old in reversed(list(self._freed[block.home].values())):
                 if old.died <= known:
                     break
                 suspects[old] = None
@@ -95,7 +82,6 @@ class Ledger:
         start, end = block.address, block.address + block.size
         for old in suspects:
             if old.address < end and start < old.address + old.size and old.freed_serial < block.serial:
-                old.home = block.home
                 late = [one for one in self.pending(old, use.stream) if (one.access, use.access) != ("read", "read")]
                 if late and not old.blamed:
                     races.append(Race(old, _most_telling(late, block.home), block, use))
@@ -115,23 +101,35 @@ class Ledger:
         # The allocator holds the block until each recorded stream has caught up with this moment. It ignores home.
         for stream in block.recorded:
             if stream != block.home:
-                block.uses = {(use.stream, use.access): use for use in self.pending(block, stream)}
-        block.freed, block.freed_serial = stack, next(self._serials)
+                pending = self.pending(block, stream)
+                block.uses.clear()
+                block.uses.update({(use.stream, use.access): use for use in pending})
+        block.freed, block.freed_serial = stack, next(self.serials)
         if block.home is not None:
             block.died = self.order.epoch[block.home]
-            self._freed[block.home].append(block)
+            freed = self._freed[block.home]
+            # A write on home follows the uses of every such owner of the same bytes, so only the last need be kept.
+            key = (block.address, block.size) if block.written and not block.strayed else block
+            freed[key] = block
+            freed.move_to_end(key)
+            if len(freed) > REMEMBERED_FREES:
+                freed.popitem(last=False)
         if block.strayed and self.pending(block, block.home):
-            self._at_risk.append(block)
-            if len(self._at_risk) > self._prune_at:
+            self.at_risk.append(block)
+            for home, (_, threats) in list(self._threats.items()):
+                if block.home in (home, None) and self.pending(block, home):
+                    threats.append(block)
+            if len(self.at_risk) > self._prune_at:
                 self._prune()
 
     def held_back(self, block: Block) -> None:
         """The allocator is keeping this freed block until its streams finish, on the word of code we cannot see."""
-        block.uses = {}
+        block.uses.clear()
 
     def memory_released(self) -> None:
         """Memory went back to the driver through cudaFree, which waits for the GPU first."""
-        self._at_risk = []
+        self.at_risk = []
+        self._threats.clear()
         self._freed.clear()
 
     def memory_unmapped(self) -> None:
@@ -139,12 +137,10 @@ class Ledger:
         self._freed.clear()
         self._prune()
 
-    def is_at_risk(self, block: Block) -> bool:
-        return block in self._at_risk
-
     def _prune(self) -> None:
-        self._at_risk = [old for old in list(self._at_risk) if not old.blamed and self.pending(old, old.home)]
-        self._prune_at = 2 * len(self._at_risk) + 64
+        self.at_risk = [old for old in list(self.at_risk) if not old.blamed and self.pending(old, old.home)]
+        self._threats.clear()
+        self._prune_at = 2 * len(self.at_risk) + 64
 
 
 def _most_telling(late: list[Use], home: int) -> Use:

@@ -3,13 +3,22 @@
 Nothing here knows about torch. The host's own accesses are over at once, so they are never noted.
 """
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from faultlab.instruments.streams.ledger import Use
 from faultlab.instruments.streams.order import StreamOrder
 
 REMEMBERED_VIEWS = 64  # of one block
 HOST = -(1 << 32)  # in place of a stream, in a use by the host
+
+
+class Use(NamedTuple):
+    stream: int
+    epoch: int
+    access: str | None  # "read", "write", or None where a kernel's code does not tell
+    operation: str | None
+    argument: str | None
+    stack: Any
 
 
 class View(NamedTuple):
@@ -18,12 +27,13 @@ class View(NamedTuple):
     start: int
     axes: tuple[tuple[int, int], ...]  # the stride and length of each, widest first; the last is one element's bytes
 
-    @classmethod
-    def of(cls, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> "View":
+    @staticmethod
+    @lru_cache(4096)
+    def of(offset: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> "View":
         axes = sorted(
             ((stride * size, n) for n, stride in zip(shape, strides, strict=True) if n > 1 and stride), reverse=True
         )
-        return cls(offset * size, (*axes, (1, size)))
+        return View(offset * size, (*axes, (1, size)))
 
     @property
     def extent(self) -> int:
@@ -51,7 +61,9 @@ def conflict(
 
 
 def note(touches: Touches, use: Use, view: View | None) -> None:
-    touches[use.stream, use.access, view] = use
+    key = use.stream, use.access, view
+    touches.pop(key, None)
+    touches[key] = use
     if len(touches) > REMEMBERED_VIEWS:
         del touches[next(iter(touches))]
 

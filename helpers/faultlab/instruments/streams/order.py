@@ -12,6 +12,7 @@ Clock = dict[int, int]
 class StreamOrder:
     def __init__(self) -> None:
         self.epoch: defaultdict[int, int] = defaultdict(lambda: 1)  # that of work queued now, by stream
+        self.waits = 0  # rises whenever `known` may have
         self._awaited: defaultdict[int, Clock] = defaultdict(dict)  # by stream
         self._events: dict[int, Clock] = {}
         self._finished: Clock = {}  # what the host has waited for, and so all later work follows
@@ -20,13 +21,13 @@ class StreamOrder:
         self._events[event] = self._observe(stream)
 
     def wait(self, event: int, stream: int) -> None:
-        _merge(self._awaited[stream], self._events.get(event, {}))
+        self._merge(self._awaited[stream], self._events.get(event, {}))
 
     def event_finished(self, event: int) -> None:
-        _merge(self._finished, self._events.get(event, {}))
+        self._merge(self._finished, self._events.get(event, {}))
 
     def stream_finished(self, stream: int) -> None:
-        _merge(self._finished, self._observe(stream))
+        self._merge(self._finished, self._observe(stream))
 
     def known(self, stream: int, to: int | None) -> int:
         """The last epoch of `stream` that is over before new work on `to` starts. None stands for any stream."""
@@ -40,8 +41,8 @@ class StreamOrder:
         self.epoch[stream] += 1
         return clock
 
-
-def _merge(into: Clock, other: Clock) -> None:
-    for stream, epoch in other.items():
-        if epoch > into.get(stream, 0):
-            into[stream] = epoch
+    def _merge(self, into: Clock, other: Clock) -> None:
+        self.waits += 1
+        for stream, epoch in other.items():
+            if epoch > into.get(stream, 0):
+                into[stream] = epoch

@@ -8,7 +8,6 @@ from faultlab.evidence.report import Unchecked
 from faultlab.hooks import graphs, launches, operations, streams
 from faultlab.hooks.allocator import Cuda, obstacle
 from faultlab.hooks.kernels import Kernel, Launch, Start
-from faultlab.hooks.operations import Call, Effect, Operator
 from faultlab.instruments.session import Session
 from faultlab.instruments.sites import marked_line
 from faultlab.instruments.streams import DECLARATION, self_test
@@ -37,7 +36,7 @@ class Streams(Session):
             self.leave_out(Unchecked("all streams", why))
             return
         tracker = self.tracker = Tracker(Cuda(), self._found, self.fail)
-        tracker.on_download = self._hear_host_reads
+        tracker.on_gpu_work, tracker.on_download = self._first_work, self._hear_host_reads
         listener = graphs.Listener(
             began=lambda _: setattr(tracker, "capturing", True),
             ending=lambda _: setattr(tracker, "capturing", False),
@@ -47,7 +46,7 @@ class Streams(Session):
         self.keep(lambda: setattr(tracker, "active", False))  # weak references to storages outlive the session
         self.keep(streams.listen(tracker))
         self.keep(launches.listen(self._bind_kernel), graphs.listen(listener))
-        self.keep(operations.listen(lambda operator, call: bind_operator(tracker, self._first_work, operator, call)))
+        self.keep(operations.listen(tracker.follow))
 
     def self_test(self) -> str | None:
         assert self.tracker
@@ -115,28 +114,6 @@ class Streams(Session):
         self.found(finding, (culprit.role, culprit.file, culprit.line, *late))
 
 
-def bind_operator(tracker: Tracker, on_gpu_work: Any, operator: Operator, call: Call) -> Call:
-    name, operands = operator.name, operator.operands
-    written = None if operator.effect is Effect.ALLOCATES else "write"
-
-    def record_stream(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tracker.record_stream(*args)
-        return call(args, kwargs)
-
-    def tracked(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # Arguments are noted first, because the operation may itself wait for its stream, as `.item()` does.
-        operation = tracker.before(name, operands(args, kwargs))
-        result = None
-        try:
-            result = call(args, kwargs)
-        finally:
-            if tracker.after(operation, result, written) == 1:
-                on_gpu_work()
-        return result
-
-    return {Effect.NONE: call, Effect.RECORDS_STREAM: record_stream}.get(operator.effect, tracked)
-
-
 def _lines_blamed(fixed: bool) -> list[int | None]:
     races: list[Any] = []
 
@@ -146,7 +123,7 @@ def _lines_blamed(fixed: bool) -> list[int | None]:
     tracker = Tracker(Cuda(), races.append, fail)
     undo = streams.listen(tracker)
     try:
-        with operations.alone(lambda operator, call: bind_operator(tracker, lambda: None, operator, call)):
+        with operations.alone(tracker.follow):
             self_test.race(fixed=fixed)
         tracker.finish()
     finally:
