@@ -1,8 +1,12 @@
-"""What replay and `faultlab run` cost, each beside its peer in the same run. Needs no GPU; run it on an idle machine.
+"""What the notebooks cost. Run it on an idle machine.
 
-python benchmarks/notebooks.py [REPEATS]
+python benchmarks/notebooks.py [REPEATS]                     replay and `faultlab run`, each beside its peer
+python benchmarks/notebooks.py live [CASE...] [--out DIR]    each case once through papermill, in mode auto
 """
 
+import argparse
+import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,7 +17,8 @@ from pathlib import Path
 import nbformat
 import psutil
 
-from faultlab.casebook import find_casebook
+from faultlab.capture import ahead, ledger, machine
+from faultlab.casebook import Case, find_casebook
 
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]);"
 FAULTLAB_RUN = [sys.executable, "-m", "faultlab", "run", "--mode", "replay"]
@@ -43,21 +48,65 @@ def peak_megabytes(command: list[str], folder: str) -> float:
     return peak / 1e6
 
 
-def main(repeats: int) -> None:
+def live_case(case: Case, folder: Path, out: Path | None) -> tuple[float, bool]:
+    """Run it and print its lines. Returns its seconds, and whether it passed."""
+    log, started = folder / f"{case.name}.ledger", time.perf_counter()
+    command = papermill(case.notebook, "-p", "mode", "auto", "--no-progress-bar")
+    env = os.environ | {ledger.VARIABLE: str(log)}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    taken, steps = time.perf_counter() - started, ledger.read(log)
+    live = [step for step in steps if step.live and not step.key.startswith("build-")]
+    replayed = [step for step in steps if not step.live]
+    print(
+        f"{case.name:20}{taken:7.1f} s  {'FAILED' if done.returncode else 'passed'}; {len(live)} steps live, "
+        f"{sum(step.live for step in steps) - len(live)} builds, {len(replayed)} replayed "
+        f"({sum(step.uses_gpu for step in replayed)} of the GPU); the live steps took "
+        f"{sum(step.seconds for step in live):.1f} s, and the cells waited {sum(step.waited for step in steps):.1f} s"
+    )
+    for step in sorted(live, key=lambda step: -step.seconds)[:3]:
+        print(f"{step.seconds:27.1f} s  {step.command[:130]}")
+    if done.returncode:
+        print("\n".join(done.stderr.splitlines()[-15:]))
+    sys.stdout.flush()
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        for path in filter(Path.exists, [folder / "out.ipynb", log]):
+            shutil.move(path, out / f"{case.name}{path.suffix}")
+    return taken, not done.returncode
+
+
+def live(names: list[str], out: Path | None) -> bool:
+    """Whether every case passed."""
+    device, cases = machine.gpu(), find_casebook().cases(names)
+    print(
+        f"{device.name if device else 'no GPU'}, {machine.cores()} cores, {max(ahead.width(), 1)} steps at once",
+        flush=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        times, passed = zip(*(live_case(case, Path(folder), out) for case in cases), strict=True)
+    if names:
+        print(f"together {sum(times):.1f} s")
+    else:
+        print(f"the first five {sum(times[:5]):.1f} s (target: at most 120)")
+        print(f"all {len(times)} {sum(times):.1f} s (target: at most 240)")
+    return all(passed)
+
+
+def replays(repeats: int) -> None:
     cases = find_casebook().cases()
     with tempfile.TemporaryDirectory() as folder:
         plot = Path(folder, "plot.ipynb")
         nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(PLOT)]), plot)
-        replays = [papermill(case.notebook, "-p", "mode", "replay") for case in cases]
+        replayed = [papermill(case.notebook, "-p", "mode", "replay") for case in cases]
         twice = [*FAULTLAB_RUN, "--grid", "expect=bug,any"]
         contenders = {
             "a one-plot notebook for each case": [papermill(plot, "-l", "python")] * len(cases),
-            "each case, papermill": replays,
+            "each case, papermill": replayed,
             "each case, faultlab run": [FAULTLAB_RUN],
             "each case twice, --jobs 1": [twice],
             "each case twice, --jobs 2": [[*twice, "--jobs", "2"]],
         }
-        for case, command in zip(cases, replays, strict=True):  # this also warms the caches
+        for case, command in zip(cases, replayed, strict=True):  # this also warms the caches
             print(f"{case.name:40}{peak_megabytes(command, folder):7.0f} MB", flush=True)
         rounds = [[seconds(commands, folder) for commands in contenders.values()] for _ in range(repeats)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
@@ -70,4 +119,13 @@ def main(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", nargs="?", default="3", metavar="REPEATS | live")
+    parser.add_argument("cases", nargs="*", metavar="CASE")
+    parser.add_argument("--out", type=Path, help="keep each executed notebook, and the log of its steps, here")
+    options = parser.parse_args()
+    if options.what == "live":
+        sys.exit(not live(options.cases, options.out))
+    if not options.what.isdecimal() or not int(options.what):
+        parser.error("give a number of repeats, or the word live")
+    replays(int(options.what))

@@ -90,11 +90,13 @@ def run(
     stdout: IO[bytes] | int | None = None,
     stderr: IO[bytes] | int | None = None,
     overseer: Overseer | None = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Completed:
     """Run `argv` to its end, then end whatever it left running, also on a timeout or Ctrl-C, and if we are killed.
 
     With `capture` off it is a user's program. It has our streams, or those given, and is never simply killed: it gets
     the signals that we get, and time to save. Without an `overseer`, such a signal then raises KeyboardInterrupt.
+    With it on, `meanwhile` is called ten times a second. It may raise, and the time that it takes is not counted.
     A program that cannot be started ends as it would in a shell, with status 127 or 126.
     """
     started, mark = time.monotonic(), f"FAULTLAB_RUN_{secrets.token_hex(8)}"
@@ -123,7 +125,7 @@ def run(
                 starting.close()
                 while signals:
                     signal.raise_signal(signals.pop())
-                child.wait(timeout)
+                started += _wait(child, timeout, meanwhile)
             else:
                 _oversee(child, timeout, signals, overseer)
         except subprocess.TimeoutExpired:
@@ -150,6 +152,20 @@ def _noting_signals() -> Iterator[list[int]]:
             if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, lambda number, _: noted.append(number)))
         yield noted
+
+
+def _wait(child: subprocess.Popen[bytes], timeout: float | None, meanwhile: Callable[[], None] | None) -> float:
+    """Wait for the child to end, and return the seconds that `meanwhile` took."""
+    deadline, paused = time.monotonic() + (math.inf if timeout is None else timeout), 0.0
+    while meanwhile and time.monotonic() < deadline + paused:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_POLL_SECONDS)
+            return paused
+        called = time.monotonic()
+        meanwhile()
+        paused += time.monotonic() - called
+    child.wait(0 if meanwhile else timeout)
+    return paused
 
 
 def _oversee(

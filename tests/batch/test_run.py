@@ -33,7 +33,10 @@ def test_a_new_case_lists_records_replays_and_prunes(cli, tmp_path, monkeypatch)
     assert "left as it is" in cli("prune").stderr  # the listed sets are not recorded yet
     recorded = runs(cli("run", "mine", "--recorded", "--mode", "record", "--json"))
     assert [(run["verdict"], run["live_steps"]) for run in recorded] == [("reproduced", 2), ("not reproduced", 1)]
+    with (tmp_path / "casestudies/mine/case.toml").open("a") as file:
+        file.write("[ahead]\n")
     assert "dropped 2 recordings" in cli("prune").stdout
+    assert (tmp_path / "casestudies/mine/itinerary.jsonl").read_text().count("python repro.py") == 2
 
     (run,) = runs(cli("run", "mine", "--mode", "replay", "--json"))
     assert (run["status"], run["parameters"], run["live_steps"], run["replayed_steps"]) == ("passed", {}, 0, 2)

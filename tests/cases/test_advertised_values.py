@@ -8,7 +8,7 @@ import pytest
 from replaying import replay
 
 from faultlab import releases
-from faultlab.capture import session
+from faultlab.capture import itinerary, session
 from faultlab.casebook import Casebook, parameters
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -64,8 +64,12 @@ def test_each_advertised_value_is_recorded_by_itself(case):
         for values in [{}, *case.recorded]
     ],
 )
-def test_each_recorded_set_replays_and_none_is_out_of_date(case, values, monkeypatch):
+def test_each_recorded_set_replays_and_none_is_out_of_date(case, values, monkeypatch, tmp_path):
     monkeypatch.setattr(session, "earlier_keys", lambda step: {})  # our own data is of today's instruments
+    monkeypatch.setenv(itinerary.VARIABLE, str(taken := tmp_path / itinerary.FILE))
     printed = replay(case.notebook, **values)
+    if case.ahead and not values:
+        assert (case.folder / itinerary.FILE).read_text() == taken.read_text(), f"run `faultlab prune {case.name}`"
+        assert {step.key for step in itinerary.read(case)} <= set(session.recordings(case).entries())
     if case.role == "case":
         assert f"Verdict: {'not ' * (values.get('expect') == 'clean')}reproduced." in printed

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,8 @@ import pytest
 import faultlab
 from faultlab.analysis import block_history
 from faultlab.batch.journal import Journal
+from faultlab.capture import itinerary
+from faultlab.casebook import Casebook
 from faultlab.readers.allocator import read_snapshot
 from faultlab.readers.report import read_report
 
@@ -48,6 +51,17 @@ def test_a_register_trace():
     trace = faultlab.read_trace(V1 / "trace-registers.parquet")
     add = [one for one in trace.executions() if one.offset == 0x25E0][-1]
     assert (len(trace), add.before["R52"][0], add.after["R63"][0]) == (78, 144, 144)
+
+
+def test_an_itinerary(tmp_path):
+    case = replace(Casebook(V1.parents[2]).case("cycle_oom"), root=tmp_path)
+    case.folder.mkdir(parents=True)
+    shutil.copy(V1 / itinerary.FILE, case.folder)
+    (case.folder / "train.py").write_text("pass")
+    steps = itinerary.read(case)  # without the two whose programs are not here
+    assert [step.label for step in steps] == [*["run"] * 6, "memory", "run", "memory"]
+    assert steps[2].env == {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    assert steps[0].inputs[0].read() == b"pass" and b"def train_step" in steps[-1].inputs[0].read()
 
 
 def test_a_finished_run_of_an_interrupted_sweep(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from faultlab.batch.executing import Run, execute
 from faultlab.batch.jobs import Job, fingerprint
+from faultlab.capture import ahead
 from faultlab.casebook import find_casebook
 from faultlab.errors import BadInput, FaultlabError, Inconclusive
 
@@ -49,4 +50,4 @@ def _on_worker(job: Job, expected: str, sweep: str) -> tuple[Run, bytes]:
     case = job.case if job.case.folder.is_dir() else find_casebook().case(job.case.name)
     if fingerprint(case) != expected:
         raise FaultlabError(f"the worker's copy of {case.name}, in {case.root}, differs from yours")
-    return execute(replace(job, case=case), sweep)
+    return execute(replace(job, case=case), sweep, ahead.OFF)

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,11 +36,11 @@ class Run:
     steps: list[str] = field(default_factory=list)  # their keys
 
 
-def execute(job: Job, sweep: str) -> tuple[Run, bytes]:
-    """Run a job, and return its result and its executed notebook."""
+def execute(job: Job, sweep: str, variables: Mapping[str, str] | None = None) -> tuple[Run, bytes]:
+    """Run a job, and return its result and its executed notebook. `variables` are set unless they are already."""
     with tempfile.TemporaryDirectory(prefix="faultlab-job-") as name, _one_gpu(job, sweep) as gpu_env:
         scratch = Path(name)
-        env = os.environ | gpu_env | _kernel_env(scratch)
+        env = {**(variables or {}), **os.environ} | gpu_env | _kernel_env(scratch)
         env |= {"FAULTLAB_HOME": str(job.case.root), ledger.VARIABLE: str(scratch / "ledger")}
         # papermill reads braces in a path as a template, so it sees only names that we chose.
         source, result = scratch / "input.ipynb", scratch / "output.ipynb"

@@ -9,6 +9,7 @@ from faultlab import process
 from faultlab.batch.executing import Run, execute
 from faultlab.batch.jobs import Job, sweep_id
 from faultlab.batch.journal import Journal
+from faultlab.capture import ahead
 
 
 def sweep(
@@ -46,5 +47,6 @@ def sweep(
 
 
 def _here(jobs: Sequence[Job], identity: str, workers: int) -> Iterator[tuple[Job, Run, bytes]]:
+    variables = ahead.OFF if min(workers, len(jobs)) > 1 else None  # the other notebooks keep the machine busy
     with ThreadPool(workers) as pool:
-        yield from pool.imap_unordered(lambda job: (job, *execute(job, identity)), jobs)
+        yield from pool.imap_unordered(lambda job: (job, *execute(job, identity, variables)), jobs)

@@ -1,6 +1,5 @@
 """Running a step for real, in a fresh folder that holds only its inputs."""
 
-import contextlib
 import datetime
 import importlib.metadata
 import os
@@ -10,10 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from faultlab import process, toolchains
-from faultlab.capture import machine, turns
+from faultlab.capture import machine
 from faultlab.capture.needs import CPU_TORCH, uses_gpu, with_tools
 from faultlab.capture.neutral import STEP_FOLDER_PREFIX, neutral, neutral_file
 from faultlab.capture.outcome import Origin, Outcome, is_host_executable
+from faultlab.capture.pacing import Pace
 from faultlab.capture.step import Step
 from faultlab.errors import FaultlabError
 
@@ -25,6 +25,8 @@ _NOT_INHERITED = (
     "DEBUGINFOD_URLS",
     "DISABLE_PTXAS_OPT",
     "FAULTLAB_ATTACH",
+    "FAULTLAB_GATE",
+    "FAULTLAB_ITINERARY",
     "FAULTLAB_LEDGER",
     "GLIBC_TUNABLES",
     "MALLOC_",
@@ -42,15 +44,20 @@ _NOT_INHERITED = (
 )
 
 
-def execute(step: Step) -> Outcome:
-    turn = turns.gpu_turn() if uses_gpu(step) else contextlib.nullcontext()
-    with turn, tempfile.TemporaryDirectory(prefix=STEP_FOLDER_PREFIX) as name:
+def inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.copy().items() if not name.startswith(_NOT_INHERITED)}
+
+
+def execute(step: Step, pace: Pace | None = None) -> Outcome:
+    pace = pace or Pace()
+    with pace.running(step), tempfile.TemporaryDirectory(prefix=STEP_FOLDER_PREFIX) as name:
         folder = Path(name)
         programs = _lay_out(step, folder)
-        env = _environment(step, programs)
+        env = pace.environment(step, _environment(step, programs))
         runs = []
         for command in step.commands:
-            runs.append(process.run(_resolved(command, step, programs), cwd=folder, env=env, timeout=step.timeout))
+            argv = _resolved(command, step, programs)
+            runs.append(process.run(argv, cwd=folder, env=env, timeout=step.timeout, meanwhile=pace.meanwhile))
             if runs[-1].timed_out:
                 last_words = "".join(f"\n  {line}" for line in runs[-1].output.splitlines()[-5:])
                 raise FaultlabError(f"`{step.shell}` timed out after {step.timeout:g} s and was killed{last_words}")
@@ -77,9 +84,10 @@ def _lay_out(step: Step, folder: Path) -> list[Path]:
         assert file.read, "needs are checked first"
         path, content = folder / file.name, file.read()
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        if is_host_executable(content) or content.startswith(b"#!"):
-            path.chmod(0o755)
+        if sys.platform != "win32" and (is_host_executable(content) or content.startswith(b"#!")):
+            _write_program(path, content)
+        else:
+            path.write_bytes(content)
     programs = []
     for pin in step.toolchains:
         prefix = toolchains.installed(pin)
@@ -89,8 +97,20 @@ def _lay_out(step: Step, folder: Path) -> list[Path]:
     return programs
 
 
+def _write_program(path: Path, content: bytes) -> None:
+    """A file that is open for writing cannot be run, and a child that another thread is starting may have it open."""
+    import fcntl
+
+    with path.open("wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(content)
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)  # granted once every copy of the first descriptor is closed
+    path.chmod(0o755)
+
+
 def _environment(step: Step, programs: list[Path]) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+    env = inherited()
     env["PATH"] = os.pathsep.join([*map(str, programs), env.get("PATH", os.defpath)])
     if _provided("python", programs):
         env = {name: value for name, value in env.items() if not name.startswith("PYTHON")} | {"PYTHONNOUSERSITE": "1"}

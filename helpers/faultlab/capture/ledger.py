@@ -14,6 +14,9 @@ class Entry:
     live: bool
     uses_gpu: bool
     reason: str | None
+    command: str
+    seconds: float  # that the step took, whenever it ran
+    waited: float  # the seconds that the notebook spent on it
 
 
 def note(entry: Entry) -> None:

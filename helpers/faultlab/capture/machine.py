@@ -1,7 +1,9 @@
 """What hardware this machine has."""
 
+import contextlib
 import functools
 import json
+import os
 import platform
 import sys
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from pathlib import Path
 from faultlab import process
 
 PROBE = Path(__file__).with_name("probe_gpu.py")
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,8 @@ class Gpu:
     capability: int  # 90 for sm_90
     driver: str
     count: int
+    memory: int = 0  # in bytes
+    exclusive: bool = False  # its compute mode allows one process at a time
 
 
 @functools.cache
@@ -27,6 +32,25 @@ def gpu() -> Gpu | None:
         return None
     asked = process.run([sys.executable, "-I", "-S", PROBE, "describe"], timeout=60)
     return Gpu(**json.loads(asked.stdout)) if asked.returncode == 0 else None
+
+
+def cores() -> int:
+    """How many this process may use, within its container's limit."""
+    usable = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        return min(usable, quota // period)
+    return usable
+
+
+def free_memory() -> int:
+    """In bytes, within this process's container's limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        return min(free, int((_CGROUP / "memory.max").read_text()) - psutil.Process().memory_info().rss)
+    return free
 
 
 def host() -> str:

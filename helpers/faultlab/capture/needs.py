@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from faultlab import process, toolchains
+from faultlab.capture import probes
 from faultlab.capture.machine import PROBE, gpu
 from faultlab.capture.step import Step
 from faultlab.errors import BadInput
@@ -121,8 +122,10 @@ def _valgrind_starts(path: Path) -> Lack | None:
 
 @functools.cache
 def _torch_with_cuda() -> Lack | None:
-    tried = process.run([sys.executable, "-c", "import torch; torch.zeros(1, device='cuda')"], timeout=300)
-    return None if tried.returncode == 0 else Lack("the installed torch cannot use the GPU", INSTALL_GPU_EXTRA)
+    command = [sys.executable, "-c", "import torch; torch.zeros(1, device='cuda')"]
+    spec = importlib.util.find_spec("torch")
+    works = probes.passes("torch", spec and spec.origin, lambda: process.run(command, timeout=300).returncode == 0)
+    return None if works else Lack("the installed torch cannot use the GPU", INSTALL_GPU_EXTRA)
 
 
 @functools.cache
@@ -130,5 +133,6 @@ def _attaches(need: str) -> Lack | None:
     """What is lacking if the tool cannot attach to the GPU, as on some virtual machines."""
     tool, arguments, sign = _ATTACHES[need]
     command = [str(toolchains.find_tool(tool)), *arguments, sys.executable, "-I", "-S", str(PROBE), "launch"]
-    tried = process.run(command, env=with_tools(dict(os.environ), [tool]), timeout=120)
-    return None if sign in tried.output else Lack(f"{tool} cannot attach to this GPU")
+    env = with_tools(dict(os.environ), [tool])
+    works = probes.passes(need, command[0], lambda: sign in process.run(command, env=env, timeout=120).output)
+    return None if works else Lack(f"{tool} cannot attach to this GPU")

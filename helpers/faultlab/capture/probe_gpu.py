@@ -5,7 +5,7 @@ import json
 import sys
 
 PTX = b".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry faultlab_probe() { ret; }\n"
-CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
+COMPUTE_MODE, CAPABILITY_MAJOR, CAPABILITY_MINOR = 20, 75, 76
 
 
 def call(function: str, *arguments: object) -> None:
@@ -30,8 +30,11 @@ def describe() -> None:
     call("cuDeviceGetName", name, len(name), 0)
     call("cuDeviceGetAttribute", ctypes.byref(major), CAPABILITY_MAJOR, 0)
     call("cuDeviceGetAttribute", ctypes.byref(minor), CAPABILITY_MINOR, 0)
+    mode, memory = ctypes.c_int(), ctypes.c_size_t()
+    call("cuDeviceGetAttribute", ctypes.byref(mode), COMPUTE_MODE, 0)
+    call("cuDeviceTotalMem_v2", ctypes.byref(memory), 0)
     facts = {"name": name.value.decode(), "capability": major.value * 10 + minor.value, "count": count.value}
-    print(json.dumps(facts | {"driver": driver_version()}))
+    print(json.dumps(facts | {"driver": driver_version(), "memory": memory.value, "exclusive": mode.value != 0}))
 
 
 def launch() -> None:

@@ -1,10 +1,11 @@
 """The four modes: whether a step runs here or is replayed, and whether it is saved."""
 
 import os
+import time
 from dataclasses import replace
 
 from faultlab import toolchains
-from faultlab.capture import ledger
+from faultlab.capture import ahead, itinerary, ledger
 from faultlab.capture.earlier import earlier_keys
 from faultlab.capture.execute import execute
 from faultlab.capture.needs import Lack, explained, lacking, uses_gpu
@@ -53,6 +54,7 @@ class Session:
         self.mode = mode
         self.setup_command = f"faultlab setup {case.name}"
         self.values: dict[str, Value] = {}  # the notebook's parameters, once they have been checked
+        self._ahead: ahead.Runner | None = None
         self._only_missing = bool(os.environ.get(ONLY_MISSING))
         self._saved: set[str] = set()
 
@@ -62,9 +64,24 @@ class Session:
         defaults = parameters.defaults(self.case) if self.values else {}
         return {name: default for name, default in defaults.items() if self.values.get(name, default) != default}
 
+    def run_ahead(self, *, attended: bool) -> None:
+        """From now on, start the itinerary's later steps whenever one of its steps is asked for.
+
+        A person may never run the later cells, so with `attended` only the next few are started.
+        """
+        ahead.stop()
+        usual = self.case.ahead and self.mode in ("auto", "live") and not self.changed
+        self._ahead = ahead.runner_for(self.case, built_here(), attended=attended) if usual else None
+
     def perform(self, step: Step, *, may_fail: bool = False) -> Outcome:
-        outcome = self._outcome(step, may_fail)
-        ledger.note(ledger.Entry(outcome.key or step.key, outcome.live, uses_gpu(step), outcome.reason))
+        if not isinstance(self, EvidenceSession):
+            itinerary.note(self.case, step)
+        asked = time.monotonic()
+        outcome = (self._ahead and self._ahead.take(step)) or self._outcome(step, may_fail)
+        times = outcome.completed.seconds, time.monotonic() - asked
+        ledger.note(
+            ledger.Entry(outcome.key or step.key, outcome.live, uses_gpu(step), outcome.reason, step.shell, *times)
+        )
         return outcome
 
     def _outcome(self, step: Step, may_fail: bool) -> Outcome:

@@ -54,6 +54,14 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Ahead:
+    """How the steps of the default run may be started before their cells."""
+
+    alone: list[str] = field(default_factory=list)  # the kinds of step that must have the GPU to themselves
+    preload: list[str] = field(default_factory=list)  # modules that those import in any case, after torch
+
+
+@dataclass(frozen=True)
 class Case:
     root: Path
     name: str
@@ -69,6 +77,7 @@ class Case:
     recorded: list[dict[str, Value]] = field(default_factory=list)  # parameter sets, besides the defaults
     programs: dict[str, Program] = field(default_factory=dict)
     builds: dict[str, Build] = field(default_factory=dict)
+    ahead: Ahead | None = None
 
     @property
     def folder(self) -> Path:
@@ -98,6 +107,8 @@ def read_case(root: Path, name: str) -> Case:
         for table, kind in ("parameters", Limits), ("programs", Program), ("builds", Build):
             entries = data.get(table, {}).items()
             data[table] = {key: _make(kind, entry, f"{table}.{key}") for key, entry in entries}
+        if "ahead" in data:
+            data["ahead"] = _make(Ahead, data["ahead"], "ahead")
         if "notebook" in data:
             data["notebook"] = root / "notebooks" / data["notebook"]
         case = _make(Case, data | {"root": root, "name": name}, "the top level")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from faultlab import optional, toolchains
-from faultlab.capture import machine
+from faultlab.capture import machine, probes
 from faultlab.capture.preparing import shortfalls
 from faultlab.casebook import find_casebook
 from faultlab.cli import _options as shared
@@ -18,6 +18,7 @@ from faultlab.show.text import plain
 @shared.as_json
 def command(everything: bool, as_json: bool) -> None:
     """Say what runs live here, and which command fixes what does not."""
+    probes.forget()
     casebook, device = find_casebook(), machine.gpu()
     tools = {name: toolchains.find_tool(name) for name in toolchains.TOOLS}
     lacks = {case.name: shortfalls(case) for case in casebook.cases(everything=everything)}

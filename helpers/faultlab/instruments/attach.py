@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from faultlab.hooks.imports import after_import
-from faultlab.instruments import lifeline
+from faultlab.instruments import gate, lifeline
 
 VARIABLE = "FAULTLAB_ATTACH"  # JSON: for each command of ours that the process is under, a folder and its instruments
 _BOOT = str(Path(__file__).parent / "boot")
@@ -20,12 +20,13 @@ def environment(instruments: Sequence[str], output_dir: Path, base: Mapping[str,
 
     wanted = json.loads(base.get(VARIABLE, "{}"))
     wanted[str(output_dir.resolve())] = {name: declared(name).library for name in instruments}
+    return booting(base) | {VARIABLE: json.dumps(wanted)}
+
+
+def booting(base: Mapping[str, str]) -> dict[str, str]:
+    """An environment in which every Python process calls `from_environment` as it starts."""
     search = [entry for entry in base.get("PYTHONPATH", "").split(os.pathsep) if entry != _BOOT]
-    return {
-        **base,
-        "PYTHONPATH": os.pathsep.join([_BOOT, *search] if any(search) else [_BOOT]),
-        VARIABLE: json.dumps(wanted),
-    }
+    return {**base, "PYTHONPATH": os.pathsep.join([_BOOT, *search] if any(search) else [_BOOT])}
 
 
 def from_environment() -> None:
@@ -36,6 +37,7 @@ def from_environment() -> None:
     for folder, instruments in wanted.items():
         for name, library in reversed(instruments.items()):  # the last to subscribe sees each event first
             after_import(library, partial(_attach, name, Path(folder)))
+    gate.from_environment()
 
 
 def _attach(name: str, folder: Path, library: object) -> None:

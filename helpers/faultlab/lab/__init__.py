@@ -52,6 +52,7 @@ class Lab(Debuggers, Instruments, Tracing):
         self._session.values = {name: value for name, value in values.items() if name in case.parameters}
         changed = [word for name in injected if name in case.parameters for word in ("-p", name, str(notebook[name]))]
         self._session.setup_command = shlex.join(["faultlab", "setup", case.name, *changed])
+        self._session.run_ahead(attended=kernel.is_attended())
 
     def predict(self, name: str, choice: object = "") -> Display:
         """Show whether `choice` is the answer to the prediction `name`. With no choice, show how to make one."""
