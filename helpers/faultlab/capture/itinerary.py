@@ -75,7 +75,9 @@ def _step(case: Case, line: dict[str, Any]) -> Step | None:
             tuple(_file(case, name, described) for name, described in line.get("inputs", {}).items()),
             dict(line.get("env", {})),
             tuple(toolchains.load(name, case.pin_folders) for name in line.get("toolchains", ())),
-            *(tuple(line.get(name, ())) for name in ("instruments", "outputs", "needs")),
+            instruments=tuple(line.get("instruments", ())),
+            outputs=tuple(line.get("outputs", ())),
+            needs=tuple(line.get("needs", ())),
             timeout=float(line["timeout"]),
         )
     except BadInput:

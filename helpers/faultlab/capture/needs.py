@@ -123,8 +123,8 @@ def _valgrind_starts(path: Path) -> Lack | None:
 @functools.cache
 def _torch_with_cuda() -> Lack | None:
     command = [sys.executable, "-c", "import torch; torch.zeros(1, device='cuda')"]
-    spec = importlib.util.find_spec("torch")
-    works = probes.passes("torch", spec and spec.origin, lambda: process.run(command, timeout=300).returncode == 0)
+    origin = getattr(importlib.util.find_spec("torch"), "origin", None)
+    works = probes.passes("torch", origin, lambda: process.run(command, timeout=300).returncode == 0)
     return None if works else Lack("the installed torch cannot use the GPU", INSTALL_GPU_EXTRA)
 
 
