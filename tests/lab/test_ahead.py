@@ -157,7 +157,9 @@ def test_no_step_outlives_the_notebook(marks, tmp_path, ending):
     assert ending != "pass" or not any(scratch.iterdir())
 
 
-def test_a_step_that_needs_the_gpu_alone_does_its_imports_and_waits(marks, toy, tmp_path, monkeypatch):
+@pytest.fixture
+def stand_ins(marks, tmp_path, monkeypatch):
+    """For a GPU and for torch."""
     monkeypatch.setattr(machine, "gpu", lambda: machine.Gpu("a stand-in", 90, "0", 1))
     monkeypatch.setattr(needs, "lack_of", lambda need: None)
     monkeypatch.setattr("importlib.metadata.version", lambda name: "0")
@@ -165,6 +167,9 @@ def test_a_step_that_needs_the_gpu_alone_does_its_imports_and_waits(marks, toy, 
     (site / "torch.py").touch()
     (site / "late.py").write_text(f"open({str(marks / 'late')!r}, 'w').close()")
     monkeypatch.setenv("PYTHONPATH", str(site))
+
+
+def test_a_step_that_needs_the_gpu_alone_does_its_imports_and_waits(marks, toy, stand_ins):
     (toy / "casestudies/toy/gpu.py").write_text(ON_THE_GPU)
     forecast("./step.sh a", ("python gpu.py b", {"needs": ["torch"]}))
     lab = opened()
@@ -174,6 +179,26 @@ def test_a_step_that_needs_the_gpu_alone_does_its_imports_and_waits(marks, toy, 
         assert (marks / "late").exists() and not (marks / "b").exists()
     held, plain = (lab.run("python gpu.py b", needs=["torch"]) for _ in range(2))
     assert held.stdout == plain.stdout.replace("False", "True", 1)
+
+
+def test_a_held_step_has_the_gpu_only_while_one_of_its_processes_may_use_it(marks, toy, stand_ins):
+    (toy / "casestudies/toy/twice.py").write_text(
+        "import subprocess, sys\n"
+        "for name in 'bc':\n"
+        "    subprocess.run([sys.executable, 'gpu.py', name], check=True)\n"
+        "    subprocess.run(['./step.sh', f'after-{name}', 'go'], check=True)\n"
+    )
+    (toy / "casestudies/toy/gpu.py").write_text(ON_THE_GPU)
+    command = "python twice.py gpu.py step.sh"
+    forecast("./step.sh a", (command, {"needs": ["torch"]}))
+    lab = opened()
+    lab.run("./step.sh a")
+    until((marks / "after-b").exists)
+    with turns.gpu_turn():
+        (marks / "go.on").touch()
+        until(lambda: turns._queue._waiting)
+        assert not (marks / "c").exists()
+    assert lab.run(command, needs=["torch"]).returncode == 0 and len(runs(marks, "after-c")) == 1
 
 
 def test_time_spent_held_is_not_counted(tmp_path, monkeypatch):

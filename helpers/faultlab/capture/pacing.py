@@ -1,4 +1,4 @@
-"""When a running step has the GPU: from its start, or, if it was started early, from when it has imported torch."""
+"""When a running step has the GPU: throughout, or only from when it has imported torch."""
 
 import contextlib
 import tempfile
@@ -37,12 +37,12 @@ class Beside(Pace):
 
 
 class Held(Beside):
-    """For a step that imports torch beside others, and then waits for its turn."""
+    """For a step that imports torch beside others, waits for its turn, and gives it up before Python's teardown."""
 
     def __init__(self, ticket: turns.Ticket, preload: Sequence[str]) -> None:
         super().__init__(ticket)
         self._preload = preload
-        self._stack = contextlib.ExitStack()
+        self._turn = contextlib.ExitStack()
 
     @staticmethod
     def suits(step: Step) -> bool:
@@ -55,8 +55,8 @@ class Held(Beside):
 
     @contextlib.contextmanager
     def running(self, step: Step) -> Iterator[None]:
-        with self._stack:
-            self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="faultlab-gate-")))
+        with tempfile.TemporaryDirectory(prefix="faultlab-gate-") as name, self._turn:
+            self._folder = Path(name)
             yield
 
     def environment(self, step: Step, env: dict[str, str]) -> dict[str, str]:
@@ -64,6 +64,13 @@ class Held(Beside):
 
     def meanwhile(self) -> None:
         super().meanwhile()
-        if (self._folder / gate.REACHED).exists() and not (self._folder / gate.OPEN).exists():
-            self._stack.enter_context(turns.gpu_turn(self.ticket))
-            (self._folder / gate.OPEN).touch()
+        door = self._folder / gate.OPEN
+        if not door.exists() and self._is_wanted():
+            self._turn.enter_context(turns.gpu_turn(self.ticket))
+            door.touch()
+        elif door.exists() and not self._is_wanted():
+            door.unlink()
+            door.touch() if self._is_wanted() else self._turn.close()  # another process may just have gone through
+
+    def _is_wanted(self) -> bool:
+        return any(self._folder.glob(f"*{gate.WANTS}"))
