@@ -123,7 +123,8 @@ def test_on_the_interpreter(name, indexed, stages, walk):
 def test_on_a_gpu(name, indexed, stages):
     import torch
 
-    kernel = triton.jit(kernels[name].fn, do_not_specialize=range(2, 8))
+    # As in `ptx_of`. With aligned pointers, a thread would get other lanes than `Walk.expected` gives it.
+    kernel = triton.jit(kernels[name].fn, do_not_specialize=range(2, 8), do_not_specialize_on_alignment=(0, 1))
     for title, walk in WALKS.items():
         bad, good = walk.expected(indexed)
         storage = torch.zeros(walk.size + 2048, dtype=torch.int32, device="cuda")
