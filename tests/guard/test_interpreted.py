@@ -47,6 +47,17 @@ def test_the_process_outlives_a_wild_read(k, shift):
     assert offsets(guard) == [("x", shift)]
 
 
+def test_the_product_that_overflows_is_named(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    script = KERNELS.parents[1] / "planted/guard/int32_overflow.py"
+    table = torch.empty(3, 2**30, dtype=torch.int8)  # its pages are hardly touched
+    with lenient() as guard:
+        runpy.run_path(str(script))["first_columns"][(3,)](table, table.new_empty(3, 16), 2**30, False)
+    (found,) = guard.findings
+    assert (found.related[-1].role, found.related[-1].line) == ("overflow", found.line - 1)
+    assert "`row * stride` reaches 2,147,483,648" in found.hints[-1]
+
+
 def test_an_overrun_into_another_argument_is_caught_and_suppressed(k):
     storage = torch.ones(3, 1030)
     with lenient() as guard:

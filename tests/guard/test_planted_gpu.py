@@ -33,6 +33,8 @@ def test_the_twin_is_silent_and_the_bug_is_named(script):
     assert found.file == str(script) and line.endswith(f"# BUG: {found.tensor}")
     assert found.details["element_offset"] == OFFSETS[script.stem]
     assert f"{script}:{found.line}" in str(raised.value)
+    overflows = [script.read_text().splitlines()[site.line - 1] for site in found.related if site.role == "overflow"]
+    assert [text.split()[0] for text in overflows] == ["start"] * (script.stem == "int32_overflow")
 
 
 def test_a_compiled_training_step_is_silent_and_gives_the_same_bits():

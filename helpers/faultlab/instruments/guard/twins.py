@@ -14,7 +14,8 @@ from faultlab.hooks.ptxas import assemble
 from faultlab.instruments.guard.occupancy import Loaded, fitted
 from faultlab.instruments.guard.rewrite import Rewriter
 from faultlab.instruments.guard.table import Table
-from faultlab.instruments.guard.violations import finding
+from faultlab.instruments.guard.violations import finding, with_its_overflow
+from faultlab.instruments.kernel_text import Given, given_to
 
 _SCRATCH_POINTERS = 2  # Triton appends these to every kernel
 
@@ -32,6 +33,7 @@ class Twin:
         self.standing: tuple[Unchecked, ...] = ()  # about every launch
         self.table: Table | None = None
         self._start: StartVariant | None = None
+        self._given: Given = {}  # to its last launch with a tensor that 32 bits may not span
 
     def build(self, arguments: Sequence[Any], tables: list[Table]) -> None:
         kernel = self.kernel
@@ -85,6 +87,8 @@ class Twin:
         except AttributeError:
             return self._start_nested(launch, self._start)
         self.launches += 1
+        if sum(added) >= 2**31:
+            self._given = given_to(self.kernel, launch)
         added += self._buffers
         return self._start(launch, added)
 
@@ -114,7 +118,8 @@ class Twin:
             first = min(other["time"] for _, other in own)
             name, size = self.layout.arguments[row["parameter"]], self._element_sizes[row["parameter"]]
             expanded = self._paths[name][0] in self.expanded
-            yield first, finding(self.layout.kernel, name, site, row, size, self.kernel.site, expanded=expanded)
+            found = finding(self.layout.kernel, name, site, row, size, self.kernel.site, expanded=expanded)
+            yield first, with_its_overflow(found, self.kernel.source, self._given) if self._given else found
 
     def not_covered(self) -> list[Unchecked]:
         """In the launches since `reset`."""

@@ -1,14 +1,19 @@
 """Turning a recorded row into a finding, and findings into text."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from faultlab.evidence.findings import Finding, Frame, Site
 from faultlab.hooks.frames import source_name
 from faultlab.hooks.inductor_lines import LaunchSite
+from faultlab.instruments import offsets
 from faultlab.instruments.guard.layout import AccessSite
+from faultlab.instruments.kernel_text import Given
+from faultlab.instruments.sites import place
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+_OVERFLOWED = "A 32-bit offset may have overflowed: cast it to tl.int64 before multiplying."
 _EXPANDED = (
     "{name} was an expanded view: a stride of 0 repeats its elements, as in the gradient of sum() or mean(). "
     "Pass {name}.contiguous(), or index it by its strides."
@@ -73,13 +78,26 @@ def finding(
     )
 
 
+def with_its_overflow(found: Finding, kernel: Frame, given: Given) -> Finding:
+    """If an offset seems to have wrapped, add the arithmetic that can do so in the offending program."""
+    if _OVERFLOWED not in found.hints:
+        return found
+    term = offsets.overflowing(offsets.terms(kernel, given, found.frames, found.tensor or "", found.block or ()))
+    if term is None:
+        return found
+    site = Site("overflow", term.place.file, term.place.line, term.place.function)
+    size = f"reaches {term.reach:,}" if math.isfinite(term.reach) else "may pass 2**31"
+    hint = f"At {place(site)}, `{term.text}` {size} and is worked out in 32 bits."
+    return replace(found, related=(*found.related, site), hints=(*found.hints, hint))
+
+
 def _elements(count: int) -> str:
     return f"{count:,} element{'' if count == 1 else 's'}"
 
 
 def _hints(element: int, elements: int) -> tuple[str, ...]:
     if -(2**31) <= element < 0 and (elements > 2**31 or element <= -(2**30)):
-        return ("A 32-bit offset may have overflowed: cast it to tl.int64 before multiplying.",)
+        return (_OVERFLOWED,)
     if element in (-1, elements):
         return ("The nearest bad access touches the tensor's edge, as when a mask is missing or off by one.",)
     return ()
