@@ -38,6 +38,17 @@ def weigh_rows(grad_ptr, x_ptr, out_ptr, WIDTH: tl.constexpr, FIXED: tl.constexp
 
 
 @triton.jit
+def merge(main_ptr, skip_ptr, out_ptr, WIDTH: tl.constexpr, FIXED: tl.constexpr):
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    main, skip = tl.load(main_ptr + at), tl.load(skip_ptr + at)
+    if FIXED:  # noqa: SIM108 - a line that this launch never compiles
+        total = 3 * main + skip
+    else:
+        total = 3 * (main + skip)  # BUG
+    tl.store(out_ptr + at, total)
+
+
+@triton.jit
 def double(x_ptr, out_ptr, row_stride, column_stride, WIDTH: tl.constexpr, FIXED: tl.constexpr):
     columns = tl.arange(0, WIDTH)
     x = tl.load(x_ptr + tl.program_id(0) * row_stride + columns * (column_stride if FIXED else 1))  # BUG
@@ -83,6 +94,20 @@ def incoming_gradient(device, fixed):
         return out
 
     return train(function(lambda x: x.square().sum(1), backward), torch.randn(ROWS, WIDTH, device=device))
+
+
+def second_gradient(device, fixed):
+    class Fork(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 3 * x, x.clone()
+
+        @staticmethod
+        def backward(ctx, main, skip):
+            merge[(ROWS,)](main.contiguous(), skip.contiguous(), out := main.new_empty(main.shape), WIDTH, fixed)
+            return out
+
+    return train(lambda x: torch.mul(*Fork.apply(x)), torch.randn(ROWS, WIDTH, device=device))
 
 
 def _squared(fixed):

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", mark
 KERNEL_FAULTS = {
     "formula": ("wrong_gradient", "formula"),
     "incoming_gradient": ("wrong_gradient", "incoming_gradient"),
+    "second_gradient": ("wrong_gradient", "incoming_gradient"),
     "transposed_gradient": ("wrong_gradient", "layout"),
     "expanded_gradient": ("wrong_gradient", "layout"),
     "copy_that_is_skipped": ("wrong_gradient", "layout"),

@@ -336,7 +336,7 @@ class Judgement:
             rest = with_incoming(Tensor.zero_, [later])
             weights = self._flat([one and one.values * (n != later) for n, one in enumerate(self._real.incoming)])
             if rest.any() and self._is_right(at, rest, weights):
-                blame = lines.first_reader(backward, address(rerun.context.incoming[later]))
+                blame = lines.first_reader(backward, address(rerun.context.incoming[later]), computing=True)
                 return "incoming_gradient", blame, f"It is right if no gradient comes in for result {later}."
         even = with_incoming(lambda tensor: tensor.fill_(1))
         if even.any() and not (self._weights == 1).all() and self._is_right(at, even, torch.ones_like(self._weights)):

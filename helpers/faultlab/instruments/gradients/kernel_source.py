@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from faultlab.evidence.findings import Frame
 from faultlab.hooks.frames import source_name
-from faultlab.instruments.sites import parsed
+from faultlab.instruments.kernel_text import Given, as_launched, definition_at
 
 _STORES = ("store", "atomic_add", "atomic_max", "atomic_min", "atomic_xchg", "atomic_cas", "atomic_or", "atomic_and")
 _ROUNDS = ("round", "rint", "llrint", "nearbyint", "floor", "ceil", "trunc")
@@ -19,7 +19,7 @@ _BUILT_IN = ("min", "max", "range", "float", "int", "len")
 class Value(NamedTuple):
     pointers: frozenset[str] = frozenset()  # the arguments that it may point into
     lines: frozenset[int] = frozenset()  # that computed it from loaded data
-    loads: frozenset[int] = frozenset()
+    loads: frozenset[str] = frozenset()  # the arguments that it was loaded from, with "" for any other memory
 
 
 class KernelSource:
@@ -27,6 +27,7 @@ class KernelSource:
         self._file, self.name = source_name(file), definition.name
         self.parameters = [argument.arg for argument in definition.args.args]
         self.loads: dict[str, set[int]] = {}
+        self.uses: dict[str, set[int]] = {}  # the lines that compute with what was loaded from each argument
         self.stores: dict[str, set[int]] = {}
         self.stored: dict[str, Value] = {}  # what goes into each argument
         self.rounds = False
@@ -62,12 +63,17 @@ class KernelSource:
                 value = self._value(expression)
                 adds = isinstance(statement, ast.AugAssign)
                 if value.loads and (adds or _computes(expression)):
-                    value = value._replace(lines=value.lines | {statement.lineno})
+                    value = self._computed(value, statement.lineno)
                 for name in (node.id for node in ast.walk(names) if isinstance(node, ast.Name)):
                     earlier = self._values.get(name, Value()) if adds or not certain else Value()
                     self._values[name] = joined = _joined([earlier, value])
                     if adds and joined.loads and not joined.pointers - value.pointers:
                         self._values[name] = joined._replace(lines=joined.lines | {statement.lineno})
+
+    def _computed(self, value: Value, line: int) -> Value:
+        for name in value.loads:
+            self.uses.setdefault(name, set()).add(line)
+        return value._replace(lines=value.lines | {line})
 
     def _value(self, node: ast.AST) -> Value:
         if isinstance(node, ast.Name):
@@ -81,10 +87,10 @@ class KernelSource:
         if method == "load":
             for name in pointer.pointers:
                 self.loads.setdefault(name, set()).add(node.lineno)
-            return Value(loads=frozenset([node.lineno]))
+            return Value(loads=pointer.pointers or frozenset([""]))
         if method in _STORES:
             data = _joined(rest[:2])
-            data = data._replace(lines=data.lines | {node.lineno}) if any(map(_computes, node.args[1:2])) else data
+            data = self._computed(data, node.lineno) if any(map(_computes, node.args[1:2])) else data
             for name in pointer.pointers:
                 self.stores.setdefault(name, set()).add(node.lineno)
                 self.stored[name] = _joined([self.stored.get(name, Value()), data])
@@ -112,12 +118,10 @@ def _computes(node: ast.AST) -> bool:
     return not isinstance(node, ast.Name | ast.Subscript)
 
 
-@lru_cache(maxsize=1024)
-def source_of(kernel: Frame) -> KernelSource | None:
-    """Of the kernel that is defined at this line, or at the first `def` after its decorators."""
-    named = [
-        node
-        for node in ast.walk(parsed(kernel.file))
-        if isinstance(node, ast.FunctionDef) and node.name == kernel.function and node.lineno >= (kernel.line or 0) - 1
-    ]
-    return KernelSource(kernel.file or "", min(named, key=lambda node: node.lineno)) if named else None
+def source_of(kernel: Frame, given: Given | None = None) -> KernelSource | None:
+    """With a launch's arguments, only of the branches that it can take."""
+    definition = definition_at(kernel) if given is None else as_launched(kernel, given)
+    return _read(kernel.file or "", definition) if definition else None
+
+
+_read = lru_cache(maxsize=1024)(KernelSource)

@@ -41,8 +41,11 @@ def _named(arguments: dict[str, int], where: int) -> list[str]:
     return [name for name, other in arguments.items() if other == where]
 
 
-def first_reader(steps: Sequence[Step], where: int) -> Blame:
-    """The first line that uses a tensor's values, or picks some of them, looking through plain copies of it."""
+def first_reader(steps: Sequence[Step], where: int, *, computing: bool = False) -> Blame:
+    """The first line that uses a tensor's values, or picks some of them, looking through plain copies of it.
+
+    In a kernel that is the load or, with `computing`, the first arithmetic on what it loaded.
+    """
     copies = {where}
     for step in steps:
         names = [name for one in copies for name in _named(step.reads, one)]
@@ -50,8 +53,12 @@ def first_reader(steps: Sequence[Step], where: int) -> Blame:
             continue
         if step.name in ("aten::_to_copy", "aten::clone"):
             copies |= set(step.writes.values())
+        elif kernel := step.kernel:
+            load = _first_line(kernel.loads, names)
+            use = _first_line(kernel.uses if computing else {}, names) or load
+            return _blame(step, use, *[("load", _in_kernel(step, load))] if load and load != use else [])
         else:
-            return _blame(step, _first_line(step.kernel.loads if step.kernel else {}, names))
+            return _blame(step)
     return Blame()
 
 

@@ -12,6 +12,7 @@ from faultlab.hooks.kernels import Kernel, Launch
 from faultlab.hooks.operations import Effect, Operator
 from faultlab.instruments.gradients.copies import address, is_real, leaves
 from faultlab.instruments.gradients.kernel_source import KernelSource, source_of
+from faultlab.instruments.kernel_text import given_to
 
 _UNDECLARED_WRITES = ("running_mean", "running_var")
 _ROUNDS = re.compile(r"aten::(round|floor|floor_divide|ceil|trunc|sign|sgn|heaviside|bucketize|_?fake_quantize.*)_?$")
@@ -66,9 +67,8 @@ def launch_step(kernel: Kernel, launch: Launch) -> Step:
     given = {name: address(tensor) for name, tensor in arguments_of(kernel, launch)}
     reads = {name: where for name, where in given.items() if not source or source.may_load(name)}
     writes = {name: where for name, where in given.items() if not source or source.may_store(name)}
-    return Step(
-        kernel.name, called_from(), reads, writes, kernel=source, is_launch=True, rounds=bool(source and source.rounds)
-    )
+    launched, whole = source_of(kernel.source, given_to(kernel, launch)), bool(source and source.rounds)
+    return Step(kernel.name, called_from(), reads, writes, kernel=launched, is_launch=True, rounds=whole)
 
 
 def rounds(steps: Sequence[Step], where: int) -> bool:
