@@ -3,7 +3,9 @@
 import functools
 import gc
 import io
+import linecache
 import pickle
+import random
 import sys
 import weakref
 from collections import deque
@@ -164,6 +166,40 @@ def test_results_lent_to_another_library_are_listed_and_are_no_fault(checked):
     kept = []
     report = checked(lambda: kept.extend(map(numpy.from_dlpack, outputs("cpu"))))
     assert report.findings == () and "another library" in report.unchecked[0].why
+
+
+@pytest.mark.parametrize(("count", "is_leak"), [(20, False), (60, True)])
+def test_results_that_are_read_only_while_new_are_a_leak_once_there_are_many(count, is_leak, checked, device):
+    def program():
+        kept = []
+        for output in outputs(device, count):
+            kept.append(output)
+            torch.stack(kept[-4:])
+
+    assert [finding.details["holder"] for finding in checked(program).findings] == ["kept"] * is_leak
+
+
+def test_a_buffer_that_is_sampled_is_no_fault(checked, device):
+    def program():
+        kept, choose = [], random.Random(0).choice
+        for output in outputs(device, 60):
+            kept.append(output)
+            choose(kept).sum()
+
+    report = checked(program)
+    assert report.findings == () and "seems to mean" in report.unchecked[0].why
+
+
+def test_a_hook_that_keeps_its_own_graph_is_named(checked, device):
+    def program():
+        layer = nn.Linear(4, 256, device=device)
+        for _ in range(40):
+            owner = [layer(torch.ones(256, 4, device=device)).tanh().sum()]
+            owner[0].grad_fn.register_hook(lambda *gradients, owner=owner: owner.clear())
+            owner.append(owner[0] + 1)
+
+    (finding,) = checked(program).findings
+    assert ["register_hook" in linecache.getline(site.file, site.line) for site in finding.related][:1] == [True]
 
 
 def test_slow_growth_is_listed(checked, device):

@@ -8,7 +8,7 @@ from faultlab.evidence.findings import Finding, Frame, Site
 from faultlab.instruments import sites
 from faultlab.instruments.memory.growth import Growth
 from faultlab.instruments.memory.holders import CYCLE, GRAPH, UNKNOWN, Holder
-from faultlab.instruments.memory.keepers import keepers
+from faultlab.instruments.memory.keepers import autograd_hooks, keepers
 from faultlab.instruments.memory.lines import OWN, Line, whose
 from faultlab.instruments.memory.timeline import Timeline
 
@@ -54,8 +54,9 @@ def leak(growth: Growth, timeline: Timeline) -> Finding:
     holder, rate = growth.holder, sum(growth.rates.values())
     (line, _), *others = _by_own_line(growth.rates)
     related = [_site("in a library", line.library)] if line.library else []
+    files = [one.file for one in line.stack if one.file and whose(one.file) == OWN]
     if holder.kind != CYCLE:
-        related += keepers(holder.name, (one.file for one in line.stack if one.file and whose(one.file) == OWN))
+        related += autograd_hooks(files) if holder.kind == UNKNOWN else keepers(holder.name, files)
     related += [_site(f"also {amount(size)} a step", other.own) for other, size in others[:_MAX_OTHERS]]
     return Finding(
         "faultlab",

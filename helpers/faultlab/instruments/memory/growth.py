@@ -8,7 +8,7 @@ from operator import itemgetter
 from statistics import median_low
 
 from faultlab.instruments.memory.holders import CYCLE, GRAPH, Holder, find_holders
-from faultlab.instruments.memory.ledger import Ledger
+from faultlab.instruments.memory.ledger import SOON, Ledger
 from faultlab.instruments.memory.lines import Block, Line
 from faultlab.instruments.memory.room import room
 from faultlab.instruments.memory.steps import BACKWARD
@@ -27,6 +27,7 @@ class Streak:
     start: int = 0
     ceiling: int = 0  # the most that it kept before this streak
     reads_before: int = 0
+    late_reads_before: int = 0
     freed_before: int = 0
     gained: int = 0
     first: int = 0  # of that, in the first rise, which may take in some set-up
@@ -163,7 +164,7 @@ class Judge:
         for line in fallen - self._told:
             old = self._streaks[line]
             ceiling = max(old.ceiling, old.start + old.gained)
-            self._streaks[line] = Streak(line.kept, ceiling, line.reads, line.freed_in_backward)
+            self._streaks[line] = Streak(line.kept, ceiling, line.reads, line.late_reads, line.freed_in_backward)
             self.rising.pop(line, None)
 
     def _is_suspect(self, line: Line) -> bool:
@@ -204,7 +205,10 @@ class Judge:
                 yield holder, group
 
     def _is_used(self, group: Group) -> bool:
-        reads = sum(line.reads - streak.reads_before for line, streak in group.items())
+        reads = sum(
+            line.late_reads - streak.late_reads_before if streak.rises > 4 * SOON else line.reads - streak.reads_before
+            for line, streak in group.items()
+        )
         freed = sum(line.freed_in_backward - streak.freed_before for line, streak in group.items())
         return 20 * reads >= sum(streak.rises for streak in group.values()) or 4 * freed >= _gained(group)
 

@@ -8,6 +8,7 @@ from faultlab.evidence.findings import Site
 from faultlab.instruments.sites import parsed
 
 _ADDS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put")
+_HOOKS = ("register_hook", "register_prehook")
 _MOST = 3  # with more, the name is too common to tell by
 
 
@@ -16,6 +17,13 @@ def keepers(holder: str, files: Iterable[str]) -> list[Site]:
     name = re.sub(r"\[[^\]]*\]", "", holder).rpartition(".")[2]
     found = [(file, line) for file in dict.fromkeys(files) for line in _lines_adding_to(name, file)]
     return [Site("kept", file, line) for file, line in found] if len(found) <= _MOST else []
+
+
+def autograd_hooks(files: Iterable[str]) -> list[Site]:
+    """A hook on a tensor or a node keeps what it refers to, in a way that Python's collector may not see."""
+    nodes = ((file, node) for file in dict.fromkeys(files) for node in ast.walk(parsed(file)))
+    found = [(file, node.lineno) for file, node in nodes if isinstance(node, ast.Attribute) and node.attr in _HOOKS]
+    return [Site("hook that may keep it", file, line) for file, line in found] if len(found) <= _MOST else []
 
 
 def _lines_adding_to(name: str, file: str) -> list[int]:

@@ -13,6 +13,7 @@ from faultlab.hooks.tensors import PLAIN, local_shard
 from faultlab.instruments.memory.lines import Block, Line, Lines
 
 SMALLEST = 1024  # bytes; a smaller storage is not followed
+SOON = 8  # steps; a read that comes so soon after a block was made does not explain keeping it for good
 _ENOUGH_STEPS = 64
 
 
@@ -65,7 +66,8 @@ class Ledger:
                 line = self.lines.here(device)
             block = Block(storage, self._dead.append)
             block.key, block.size, block.line, block.born = id(storage), size, line, self.step
-            block.node, block.is_kept, block.was_read = training.last_node_number(), False, False
+            block.node = training.last_node_number()
+            block.is_kept = block.was_read = block.was_read_late = False
             self.blocks[block.key] = line.blocks[block.key] = self._young[block.key] = block
             line.live += size
             self.allocations += 1
@@ -74,9 +76,13 @@ class Ledger:
     def note_reads(self, arguments: Any) -> None:
         for value in flat(arguments):
             block = self._block_of(storage_of(value))
-            if block and block.is_kept and not block.was_read:
-                block.was_read = True
-                block.line.reads += 1
+            if not block or not block.is_kept:
+                continue
+            block.line.reads += not block.was_read
+            block.was_read = True
+            if self.step - block.born > SOON and not block.was_read_late:
+                block.was_read_late = True
+                block.line.late_reads += 1
 
     def note_loan(self, tensor: Any) -> None:
         if block := self._block_of(storage_of(tensor)):
@@ -113,7 +119,7 @@ class Ledger:
         for block in list(self.blocks.values()):
             block.is_kept = False
         for line in list(self.lines.all.values()):
-            line.kept = line.reads = line.freed_in_backward = line.collected = 0
+            line.kept = line.reads = line.late_reads = line.freed_in_backward = line.collected = 0
             line.collected_steps.clear()
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ def whose(file: str) -> int:
 class Block(weakref.ref[Any]):
     """A weak reference to one storage."""
 
-    __slots__ = ("born", "is_kept", "key", "line", "node", "size", "was_read")
+    __slots__ = ("born", "is_kept", "key", "line", "node", "size", "was_read", "was_read_late")
     key: int  # the storage's id
     size: int
     line: "Line"
@@ -38,6 +38,7 @@ class Block(weakref.ref[Any]):
     node: int  # the number of the last autograd node that was made before it
     is_kept: bool  # it has outlived its own step and the next, and so is no part of a step's working memory
     was_read: bool  # since then
+    was_read_late: bool  # and not soon after it was made
 
 
 @dataclass(eq=False)
@@ -50,6 +51,7 @@ class Line:
     live: int = 0  # bytes
     kept: int = 0  # bytes, of the blocks that are kept
     reads: int = 0  # how many kept blocks were read
+    late_reads: int = 0
     freed_in_backward: int = 0  # bytes, of kept blocks
     is_lent: bool = False  # some were handed to another library, by DLPack
     collected: int = 0  # bytes, of kept blocks that went when the cycle collector ran
