@@ -30,6 +30,21 @@ def running_total(source, saved, steps):
         tl.store(saved + step * 8 + at, total.to(saved.dtype.element_ty))  # BUG
 
 
+@triton.jit
+def to_bytes(source, codes, FLOOR: tl.constexpr):
+    at = tl.program_id(0) * 32 + tl.arange(0, 32)
+    x = tl.load(source + at)
+    scaled = x / tl.maximum(tl.max(tl.abs(x), 0), FLOOR)  # BUG
+    tl.store(codes + at, (scaled * 1000).to(codes.dtype.element_ty))
+
+
+def quantised(device, dtype, floor):
+    x = torch.ones(2, 32, device=device)
+    x[1] = 0
+    to_bytes[(2,)](x, codes := torch.empty_like(x, dtype=dtype), floor)
+    print(codes.float())
+
+
 def in_place_softmax(device, shift, calm_calls=0):
     for call in range(calm_calls + 1):
         x, lse = torch.ones(2, 6, device=device), torch.empty(8, device=device)

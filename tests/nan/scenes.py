@@ -38,6 +38,26 @@ def exp_with_no_module(device):
     print(weights / weights.sum())
 
 
+@faulty(None, "0 / 0")
+def carried_in_8_bits(device):
+    x = torch.tensor([[1.0, 2.0], [0.0, 0.0]], device=device)
+    scaled = x / x.amax(1, keepdim=True)  # BUG
+    print(scaled.to(torch.float8_e4m3fn).T.contiguous().float())
+
+
+@faulty(None, "cast to float8_e5m2")
+def too_large_for_8_bits(device):
+    codes = torch.full((64,), 1e6, device=device).to(torch.float8_e5m2)  # BUG
+    print(codes.float() * 0.5)
+
+
+@correct
+def every_finite_8_bit_float(device):
+    for dtype, count in (torch.float8_e4m3fn, 0x7F), (torch.float8_e5m2, 0x7C):
+        codes = torch.arange(count, dtype=torch.uint8, device=device)
+        print(torch.cat([codes, codes + 128]).view(dtype).float().sum())
+
+
 @faulty("zero_spread", "0 / 0 in 0 (Standardise)")
 def constant_row_in_evaluation(device):
     model = nn.Sequential(Standardise(), nn.Linear(4, 2)).to(device)

@@ -66,6 +66,27 @@ def test_a_store_beyond_float16(monkeypatch, device):
     assert findings_of(monkeypatch, device, "totals", torch.float32) == ()
 
 
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (torch.float8_e4m3fn, torch.float8_e5m2)],
+)
+def test_a_kernel_that_stores_8_bit_floats(monkeypatch, device, dtype):
+    (finding,) = findings_of(monkeypatch, device, "quantised", dtype, 0.0)
+    assert is_marked(finding) and finding.details["operands"] == "0 / 0", finding
+    assert findings_of(monkeypatch, device, "quantised", dtype, 1e-6) == ()
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_a_replay_keeps_a_nan_in_8_bits_and_saturates_the_rest(monkeypatch, dtype):
+    kernel, x = load_kernels(monkeypatch, interpreted=False).to_bytes, torch.arange(2.0).flip(0).repeat_interleave(32)
+
+    def first_bad(floor):
+        given = [x, torch.empty(64, dtype=dtype), floor]
+        return in_a_child(lambda: kernel_replay.interpret(kernel.fn, (2, 1, 1), given, {}, first_bad_store(INF)), 300)
+
+    assert is_marked(first_bad(0.0).frames[0]) and first_bad(1e-6) is None
+
+
 def test_a_kernel_that_was_defined_for_the_compiler_is_interpreted(monkeypatch):
     kernel, x = load_kernels(monkeypatch, interpreted=False).softmax, torch.full((1, 6), 112.0)
     arguments = kernel.fn, (1, 1, 1), [x, torch.empty(8), 6, False], {}, first_bad_store(NAN)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partialmethod
 from typing import Any, NamedTuple
 
+import torch
+
 from faultlab.errors import Inconclusive
 from faultlab.evidence.findings import Frame
 from faultlab.hooks import frames, launches, operations
@@ -66,7 +68,6 @@ def kernel_frames() -> tuple[Frame, ...]:
 def interpret(function: Any, grid: Any, args: Any, kwargs: Any, observer: Observer, *, rewritten: bool = False) -> Any:
     """Only for a child: it leaves Triton patched."""
     import numpy as np
-    import torch
     from triton.runtime import interpreter, jit
 
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
@@ -94,8 +95,14 @@ def _with_an_index(original: Any, tensor: Any, *args: Any) -> None:
     tensor.__index__ = lambda self: int(self.handle.data.item())
 
 
+def _byte_type(dtype: Any) -> Any:
+    """torch's name for one of Triton's 8-bit floats, or None."""
+    name = {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}.get(str(dtype.scalar))
+    return name and getattr(torch, name)
+
+
 class _Watcher:
-    """The interpreter keeps bfloat16 as integers and would compute with those, so such operands are widened here."""
+    """The interpreter keeps bfloat16 and 8-bit floats as integers, so such operands are widened here."""
 
     def __init__(self, interpreter: Any, observer: Observer) -> None:
         self._handle, self._tl, self._np = interpreter.TensorHandle, interpreter.tl, interpreter.np
@@ -122,6 +129,8 @@ class _Watcher:
 
     def _compute(self, name: str, original: Any, owner: Any, args: Any, kwargs: Any) -> Any:
         tl = self._tl
+        if name == "fp_to_fp" and (_byte_type(args[0].dtype) or _byte_type(args[1])):
+            return self._converted(*args[:2])
         if name == "fp_trunc" and args[1].scalar == tl.bfloat16:
             return self._narrowed(args[0])
         if not (name.startswith(_ARITHMETIC) and any(map(self._is_bfloat, args))):
@@ -133,7 +142,20 @@ class _Watcher:
     def _is_bfloat(self, value: Any) -> bool:
         return isinstance(value, self._handle) and value.dtype.scalar == self._tl.bfloat16
 
+    def _converted(self, handle: Any, dtype: Any) -> Any:
+        """To or from 8 bits as a GPU does it: a NaN stays one, and whatever else is too large becomes the largest."""
+        values = self._floats(handle).astype("float32")
+        if narrow := _byte_type(dtype):
+            largest = torch.finfo(narrow).max
+            codes = torch.from_numpy(values).clamp(-largest, largest).to(narrow).view(torch.uint8)
+            return self._handle(codes.numpy(), dtype.scalar)
+        if dtype.scalar == self._tl.bfloat16:
+            return self._narrowed(self._handle(values, self._tl.float32))
+        return self._handle(values.astype(f"float{dtype.scalar.primitive_bitwidth}"), dtype.scalar)
+
     def _floats(self, handle: Any) -> Any:
+        if narrow := _byte_type(handle.dtype):
+            return torch.from_numpy(handle.data.astype("uint8")).view(narrow).float().numpy()
         return (handle.data.astype("uint32") << 16).view("float32") if self._is_bfloat(handle) else handle.data
 
     def _narrowed(self, handle: Any) -> Any:

@@ -9,6 +9,7 @@ from faultlab.instruments.nan import causes
 from faultlab.instruments.nan.scans import FINITE, INF, NAN
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_DTYPES |= {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
 _NOTE = "faultlab_step"
 
 

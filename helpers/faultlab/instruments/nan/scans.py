@@ -18,7 +18,7 @@ from faultlab.instruments.watch import slots
 
 FINITE, INF, NAN = range(3)
 PENDING = -1
-FLOATS = frozenset(slots.ENCODINGS)
+FLOATS = frozenset([*slots.ENCODINGS, *slots.EIGHT_BITS])
 
 
 class Scan:
@@ -41,6 +41,8 @@ def of_number(value: float) -> Scan:
 def at_once(tensor: torch.Tensor) -> Scan:
     if tensor.numel() == 1:
         return of_number(tensor.item())
+    if tensor.dtype in slots.EIGHT_BITS:  # which have no arithmetic
+        tensor = tensor.half()
     least, most = tensor.aminmax()
     low, high = least.item(), most.item()
     if -math.inf < low and high < math.inf:
@@ -52,8 +54,8 @@ def at_once(tensor: torch.Tensor) -> Scan:
 @lru_cache(maxsize=4096)
 def _plan(shape: tuple[int, ...], dtype: torch.dtype) -> slots.Plan:
     plan = slots.Plan(shape, dtype, maskable=False, huge=math.inf, locate=False)
-    inf = plan.encoding.inf
-    plan.limits = (inf - 1, inf - 1, inf, 0)  # so that -inf, and nothing else, is counted as a mask
+    largest = plan.encoding.bits(math.inf)
+    plan.limits = (largest, largest, plan.encoding.inf, 0)  # so that -inf, and nothing else, is counted as a mask
     return plan
 
 

@@ -24,7 +24,9 @@ ROW = tl.constexpr(4)  # words that describe one of them: count, huge, mask and 
 
 @triton.jit
 def _integers(address, WIDTH: tl.constexpr):
-    if WIDTH == 16:
+    if WIDTH == 8:
+        pointer = address.to(tl.int64).to(tl.pointer_type(tl.int8))
+    elif WIDTH == 16:
         pointer = address.to(tl.int64).to(tl.pointer_type(tl.int16))
     elif WIDTH == 32:
         pointer = address.to(tl.int64).to(tl.pointer_type(tl.int32))

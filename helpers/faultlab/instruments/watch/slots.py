@@ -51,6 +51,23 @@ ENCODINGS = {
 }
 
 
+class _E4M3(Encoding):
+    """It has no Inf, and one NaN just above its largest value, which stands for `inf` here."""
+
+    def value(self, bits: int) -> float:
+        return super().value(bits) * 2**8
+
+    def bits(self, value: float) -> int:
+        return max(bits for bits in range(self.inf + 1) if self.value(bits) <= value)
+
+
+# Only the NaN check reads these. The top bits of a float16 hold either, though E4M3's exponent has another bias.
+EIGHT_BITS = {
+    torch.float8_e5m2: Encoding(torch.int8, 8, 0x7C, "<e", shift=8),
+    torch.float8_e4m3fn: _E4M3(torch.int8, 8, 0x7E, "<e", shift=7),
+}
+
+
 class Plan:
     """All that depends only on a tensor's shape and type, worked out once."""
 
@@ -58,7 +75,7 @@ class Plan:
 
     def __init__(self, shape: Sequence[int], dtype: torch.dtype, *, maskable: bool, huge: float, locate: bool) -> None:
         self.shape, self.dtype, self.elements = tuple(shape), dtype, math.prod(shape)
-        self.encoding = encoding = ENCODINGS[dtype]
+        self.encoding = encoding = ENCODINGS.get(dtype) or EIGHT_BITS[dtype]
         self.itemsize = encoding.width // 8
         row = shape[-1] if len(shape) > 1 else 1
         self.rows = self.elements // row if locate and row else 0
