@@ -6,8 +6,10 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+import torch
 
 from faultlab.evidence.findings import Frame
+from faultlab.hooks.inductor_buffers import on_allocation
 from faultlab.hooks.inductor_lines import LaunchSite
 
 PADDING = (Path(__file__).parents[1] / "planted/kernels/compiled_padding.py").read_text()
@@ -23,6 +25,23 @@ def test_a_finding_names_the_program_that_ran_whichever_filled_the_cache(cli, tm
         found = json.loads(done.stdout)["findings"][0]
         assert (found["file"], found["line"]) == (str(tmp_path / name), text[: text.index("# BUG")].count("\n") + 1)
     assert len(list((tmp_path / "inductor/fxgraph").glob("*/*"))) == 1
+
+
+def scaled(x, table):
+    scale, shift = table.chunk(2)
+    return x * scale + shift
+
+
+@pytest.mark.live
+def test_the_line_behind_a_buffer_of_a_backward_graph():
+    sites = {}
+    undo = on_allocation(lambda buffer: sites.update({tuple(buffer.shape): LaunchSite.at(sys._getframe())}))
+    try:
+        torch.compile(scaled)(torch.ones(5, 8), torch.ones(2, 8, requires_grad=True)).sum().backward()
+    finally:
+        undo()
+    assert sites[2, 8].allocations() == []
+    assert sites[2, 8].makers("float32[2, 8]") == [Frame("scaled", __file__, scaled.__code__.co_firstlineno + 1)]
 
 
 @pytest.fixture

@@ -84,3 +84,13 @@ def test_the_advice_fits_the_race(name, words):
 )
 def test_what_cannot_be_decided_is_listed(name, words):
     assert any(words in item["why"] for item in outcomes("cpu", "")[name]["unchecked"])
+
+
+@pytest.mark.live
+def test_a_small_argument_is_searched_whole_when_the_others_are_sampled():
+    short_log = "from faultlab.instruments.kernels.races import rehearsals; rehearsals.MAX_RECORDS = 512"
+    code = f"{short_log}; import json, run_checked; print(json.dumps(run_checked.checked('length_bumped_in_place')))"
+    env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    report = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=HERE, env=env, timeout=300))
+    assert any("sampled" in item["why"] for item in report["unchecked"])
+    assert {one["line"]: one["kind"] for one in report["findings"]} == marked("length_bumped_in_place", "# BUG:")

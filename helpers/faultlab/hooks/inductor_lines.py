@@ -67,6 +67,12 @@ class LaunchSite:
         """The user's lines at which the compiled graph asks for `empty` memory."""
         return list(dict.fromkeys(line for node, line in self._lines.items() if node.startswith("empty")))
 
+    def makers(self, what: str) -> list[Frame]:
+        """The user's lines at which the compiled graph computes a tensor such as "float32[4, 8]"."""
+        short = re.sub(r"float|int", lambda word: word[0][0], what)
+        nodes = set(re.findall(rf'(?m)^\s*(\w+): "{re.escape(short)}', self.graph))
+        return list(dict.fromkeys(line for node, line in self._lines.items() if node in nodes))
+
     @cached_property
     def _lines(self) -> dict[str, Frame]:
         return _node_lines(self.graph, cache(self._files_like))

@@ -14,6 +14,7 @@ from faultlab.hooks.kernels import Kernel
 from faultlab.hooks.relaunching import Promise
 from faultlab.instruments.kernels.races.sites import AccessSite
 from faultlab.instruments.kernels.shadows import Trail
+from faultlab.instruments.offsets import Term
 from faultlab.instruments.sites import place, site
 
 if TYPE_CHECKING:
@@ -25,6 +26,14 @@ LATER_LAUNCHES = Unchecked(
 )
 NO_WARPS = Unchecked("races between the warps of one program", "Triton's interpreter has no warps")
 _AGAIN = "After the fix, run it again: faultlab check --only kernels -- COMMAND"
+_WRITE_IT = (
+    "Allocate it with zeros, or write every element that is read, or mask the rest away with `where`: "
+    "multiplying by 0 keeps a NaN."
+)
+_INDUCTORS_BUFFER = (
+    "The graph asks for no `empty` memory, so suspect Inductor. To find the switch that cures it, run "
+    "faultlab check --only compiled -- COMMAND"
+)
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
 
 
@@ -83,6 +92,8 @@ def unwritten(trail: Trail, what: str, share: tuple[int, int] | None, noticed: S
             details={"cause": "autotune"},
         )
     asked = trail.compiled.allocations() if trail.compiled else []
+    if is_inductors := bool(trail.compiled and not asked):
+        asked = trail.compiled.makers(trail.what) if trail.compiled else []
     sources = [_at(frame, "possible allocation") for frame in asked]
     if len(sources) == 1:
         born, sources = sources[0], [replace(born, role="compiled call")]
@@ -101,8 +112,7 @@ def unwritten(trail: Trail, what: str, share: tuple[int, int] | None, noticed: S
         trail.writer,
         trail.reader,
         noticed,
-        advice="Allocate it with zeros, or write every element that is read, or mask the rest away with `where`: "
-        "multiplying by 0 keeps a NaN.",
+        advice=_INDUCTORS_BUFFER if is_inductors else _WRITE_IT,
         access="read",
         details={"cause": "unwritten"},
     )
@@ -218,6 +228,16 @@ def misread(
         tensor=name,
         details={"cause": "layout", "strides": list(view.stride())},
     )
+
+
+def with_its_stride(found: Finding, term: Term) -> Finding:
+    """Move a `misread` from the access to the line that works out its offset."""
+    found = replace(found, hints=(f"`{term.text}` steps as if {found.tensor} were contiguous.",))
+    if (found.file, found.line) == (term.place.file, term.place.line):
+        return found
+    access = Site("access", found.file, found.line, found.function, found.frames)
+    at = term.place
+    return replace(found, file=at.file, line=at.line, frames=(at,), related=(access, *found.related))
 
 
 def accumulates(call: TunedCall, rehearser: "Rehearser", name: str, got: Any, expected: Any, launch: Site) -> Finding:

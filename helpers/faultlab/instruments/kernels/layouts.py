@@ -5,17 +5,19 @@ in a way that must not matter: the view's gaps hold zeros, or its elements are i
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from faultlab.errors import Inconclusive
-from faultlab.evidence.findings import Finding
+from faultlab.evidence.findings import Finding, Frame
 from faultlab.hooks.extents import span
 from faultlab.hooks.frames import program_code
 from faultlab.hooks.kernels import Launch
 from faultlab.hooks.relaunching import with_tensors
+from faultlab.instruments import offsets
+from faultlab.instruments.kernel_text import given_to
 from faultlab.instruments.kernels import describe
 from faultlab.instruments.kernels.context import Context
 from faultlab.instruments.kernels.operators import plain
@@ -137,7 +139,16 @@ class Layouts:
         access = next((site for site in rehearser.sites if name in site.names), None)
         takes_strides = any(map(_PASSES_STRIDES.search, rehearser.kernel.names))
         launch = self._context.here("launch")
-        return describe.misread(rehearser.kernel, deed, name, self._views[name], access, launch, takes_strides)
+        found = describe.misread(rehearser.kernel, deed, name, self._views[name], access, launch, takes_strides)
+        term = self._mistaken_stride(name, access.frames) if access and takes_strides else None
+        return describe.with_its_stride(found, term) if term else found
+
+    def _mistaken_stride(self, name: str, access: Sequence[Frame]) -> offsets.Term | None:
+        """Where an access's offset is multiplied by a stride that the view would have if it were contiguous."""
+        kernel, view = self._rehearser.kernel, self._views[name]
+        mistaken = set(view.new_empty(view.shape, device="meta").stride()) - {1, *view.stride()}
+        found = offsets.terms(kernel.source, given_to(kernel, self._launch), access, name)
+        return next((term for term in found if mistaken.intersection(term.factors)), None)
 
 
 def _is_view(tensor: Tensor) -> bool:

@@ -121,6 +121,11 @@ def _record(number: int, site: AccessSite, statement: Statement, access: Access)
             "and.b64 %fk_t, %fk_t, %fk_mask;",
             "setp.eq.and.u64 %fk_go, %fk_t, 0, %fk_go;",
         ]
+    if site.kind == "read" and not site.observes:  # every thread loads a scalar; one of each warp logs it
+        lines += [
+            "activemask.b32 %fk_r; selp.b64 %fk_t, %fk_at, 0, %fk_go; match.any.sync.b64 %fk_r, %fk_t, %fk_r;",
+            "and.b32 %fk_r, %fk_r, %fk_below; setp.eq.and.u32 %fk_go, %fk_r, 0, %fk_go;",
+        ]
     lines += [
         "mov.b64 %fk_t, 0;",
         "@%fk_go atom.global.add.u64 %fk_t, [%fk_log], 1;",
@@ -143,7 +148,7 @@ _PROLOGUE = "\n\t".join(
     [
         "",
         ".reg .pred %fk_go, %fk_p;",
-        ".reg .b32 %fk_r, %fk_polls;",
+        ".reg .b32 %fk_r, %fk_polls, %fk_below; mov.u32 %fk_below, %lanemask_lt;",
         ".reg .b64 %fk_at, %fk_t, %fk_record, %fk_program, %fk_step, %fk_last;",
         *(f".reg .b64 %fk_{name}; ld.param.b64 %fk_{name}, [faultlab_{name}];" for name in PARAMETERS),
         "mov.b64 %fk_step, 0; mov.b64 %fk_last, 0; mov.b32 %fk_polls, 0; mov.b64 %fk_program, 0;",

@@ -1,7 +1,7 @@
 """Deciding whether the programs of one launch race."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from faultlab.instruments.kernels.shadows import Shadows, flat
 from faultlab.instruments.kernels.worlds import Copies
 
 _TRIES = 3
+_SMALL = 64 << 10  # bytes
 _MOST_SIGNALLERS = 32
 
 
@@ -35,11 +36,16 @@ class Race:
         self._names = set(self._tensors)
 
     def search(self) -> Iterator[Finding | Unchecked]:
-        kernel, log = self._kernel, self._whole_log()
-        if log.sampled > 1:
+        kernel, told = self._kernel, set()
+        if kernel.interpreted and self._rehearser.sites:  # what it has only read so far need not be logged
+            self._narrow()
+        logs = [self._log()]
+        if logs[0].sampled > 1:
             yield Unchecked(f"some races in {kernel.name}", "its launch was so large that addresses were sampled")
-        told = set()
-        for conflict in conflicts(log):
+            if small := self._small_names():
+                self._reset()
+                logs.append(self._log(small))
+        for log, conflict in ((one, conflict) for one in logs for conflict in conflicts(one)):
             if conflict.writer.frames in told:
                 continue
             example: tuple[int, ...] = conflict.examples[0]
@@ -60,13 +66,19 @@ class Race:
                 told.add(conflict.writer.frames)
                 yield describe.signalled_early(finding) if is_late else finding
 
-    def _whole_log(self) -> Log:
+    def _small_names(self) -> set[str]:
+        """The arguments that a sample could pass over, with those whose accesses may put the others in order."""
+        sizes = {name: self._tensors[name].untyped_storage().nbytes() for name in self._names}
+        small = {name for name, size in sizes.items() if size <= _SMALL}
+        ordering = {name for site in self._rehearser.sites if site.synchronises for name in site.names}
+        return small | ordering if small and small | ordering < self._names else set()
+
+    def _log(self, names: Collection[str] = ()) -> Log:
+        """Of these arguments, or of all that may be written."""
         sampled, rehearser = 1, self._rehearser
-        if self._kernel.interpreted and rehearser.sites:  # what it has only read so far need not be logged
-            self._narrow()
         for _ in range(_TRIES):
             try:
-                return rehearser.log(self._launch, self._names, sampled=sampled)
+                return rehearser.log(self._launch, names or self._names, sampled=sampled)
             except TooLong as error:
                 sampled *= 1 << math.ceil(math.log2(1.2 * error.args[0])) if error.args[0] > 1 else 1
                 if self._kernel.interpreted:
