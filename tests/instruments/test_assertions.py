@@ -53,3 +53,10 @@ def test_on_a_gpu_it_raises_and_the_context_lives(name):
         with pytest.raises(RuntimeError, match="out of its range"):
             USES[name](table.clone(), torch.tensor([0, 1, 3], device="cuda"))
     assert table.isfinite().all()
+
+
+def test_tensors_without_values_are_not_tested():
+    with torch._subclasses.FakeTensorMode():
+        table, index = torch.empty(4, device="cuda"), torch.empty(2, dtype=torch.long, device="cuda")
+    call = assertions.guarded(operations.describe(torch.ops.aten.index.Tensor), lambda args, kwargs: "called")
+    assert call((table, [index]), {}) == "called"

@@ -112,8 +112,13 @@ class Recipe:
         return compiled
 
     def _config(self) -> dict[str, Any]:
-        """A cache would skip the passes, and a CUDA graph would share the program's memory pool."""
-        return {"fx_graph_cache": False, "fx_graph_remote_cache": False, CUDA_GRAPHS: False, **self.switches}
+        """A cache would skip the passes, and a CUDA graph would share the program's memory pool.
+
+        The autotuner's setting is part of a kernel's text, so ours are never the program's own objects. Inductor would
+        tune those again, and another block size changes the program's rounding.
+        """
+        caches = dict.fromkeys(("fx_graph_cache", "fx_graph_remote_cache", "autotune_local_cache"), False)
+        return {**caches, CUDA_GRAPHS: False, **self.switches}
 
 
 def switches(graph: Traced) -> dict[str, Any]:

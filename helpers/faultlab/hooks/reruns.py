@@ -20,6 +20,11 @@ def is_traced() -> bool:
     return any(torch._C._get_dispatch_mode(key) for key in (_MODES.FAKE, _MODES.PROXY, _MODES.FUNCTIONAL))
 
 
+def has_a_fake(values: Any) -> bool:
+    """Whether a tensor among them has no values. Flex attention runs its functions on such tensors with no mode on."""
+    return any(map(torch._subclasses.fake_tensor.is_fake, torch.utils._pytree.tree_leaves(values)))
+
+
 def is_eager() -> bool:
     """Whether tensors here have values, and nothing is tracing or transforming what is done with them."""
     transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0

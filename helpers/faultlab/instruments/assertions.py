@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from faultlab.hooks.operations import Call, Operator
+from faultlab.hooks.reruns import has_a_fake
 
 Holds = Callable[..., bool]  # is given an operation's positional arguments
 
@@ -22,7 +23,7 @@ def guarded(operator: Operator, call: Call) -> Call:
         return call
 
     def checked(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if isinstance(args[0], Tensor) and args[0].is_cuda and not holds(*args):
+        if isinstance(args[0], Tensor) and args[0].is_cuda and not has_a_fake(args) and not holds(*args):
             raise RuntimeError(f"{operator.name} was given a value that is out of its range")
         return call(args, kwargs)
 
