@@ -168,13 +168,15 @@ def test_results_lent_to_another_library_are_listed_and_are_no_fault(checked):
     assert report.findings == () and "another library" in report.unchecked[0].why
 
 
-@pytest.mark.parametrize(("count", "is_leak"), [(20, False), (60, True)])
-def test_results_that_are_read_only_while_new_are_a_leak_once_there_are_many(count, is_leak, checked, device):
+@pytest.mark.parametrize(("count", "calls", "is_leak"), [(20, 0, False), (60, 0, True), (60, 5, True)])
+def test_results_that_are_read_only_while_new_are_a_leak_once_there_are_many(count, calls, is_leak, checked, device):
     def program():
         kept = []
         for output in outputs(device, count):
             kept.append(output)
             torch.stack(kept[-4:])
+            for _ in range(calls):  # each is a step
+                nn.Tanh()(output)
 
     assert [finding.details["holder"] for finding in checked(program).findings] == ["kept"] * is_leak
 

@@ -13,7 +13,7 @@ from faultlab.hooks.tensors import PLAIN, local_shard
 from faultlab.instruments.memory.lines import Block, Line, Lines
 
 SMALLEST = 1024  # bytes; a smaller storage is not followed
-SOON = 8  # steps; a read that comes so soon after a block was made does not explain keeping it for good
+SOON = 8  # steps, or allocations by its line: a read of so new a block does not explain keeping it for good
 _ENOUGH_STEPS = 64
 
 
@@ -66,7 +66,8 @@ class Ledger:
                 line = self.lines.here(device)
             block = Block(storage, self._dead.append)
             block.key, block.size, block.line, block.born = id(storage), size, line, self.step
-            block.node = training.last_node_number()
+            line.made += 1
+            block.node, block.number = training.last_node_number(), line.made
             block.is_kept = block.was_read = block.was_read_late = False
             self.blocks[block.key] = line.blocks[block.key] = self._young[block.key] = block
             line.live += size
@@ -80,7 +81,8 @@ class Ledger:
                 continue
             block.line.reads += not block.was_read
             block.was_read = True
-            if self.step - block.born > SOON and not block.was_read_late:
+            age = min(self.step - block.born, block.line.made - block.number)
+            if age > SOON and not block.was_read_late:
                 block.was_read_late = True
                 block.line.late_reads += 1
 

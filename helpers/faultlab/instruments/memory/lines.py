@@ -30,11 +30,12 @@ def whose(file: str) -> int:
 class Block(weakref.ref[Any]):
     """A weak reference to one storage."""
 
-    __slots__ = ("born", "is_kept", "key", "line", "node", "size", "was_read", "was_read_late")
+    __slots__ = ("born", "is_kept", "key", "line", "node", "number", "size", "was_read", "was_read_late")
     key: int  # the storage's id
     size: int
     line: "Line"
     born: int  # the step
+    number: int  # among its line's
     node: int  # the number of the last autograd node that was made before it
     is_kept: bool  # it has outlived its own step and the next, and so is no part of a step's working memory
     was_read: bool  # since then
@@ -48,6 +49,7 @@ class Line:
     stack: tuple[Frame, ...]
     device: int  # -1 is the host
     blocks: dict[int, Block] = field(default_factory=dict)
+    made: int = 0  # blocks
     live: int = 0  # bytes
     kept: int = 0  # bytes, of the blocks that are kept
     reads: int = 0  # how many kept blocks were read
