@@ -8,7 +8,7 @@ import torch
 from faultlab.evidence.findings import Finding
 from faultlab.hooks import operations
 from faultlab.instruments import budget
-from faultlab.instruments.kernels import DECLARATION
+from faultlab.instruments.kernels import DECLARATION, self_test
 from faultlab.instruments.kernels.context import NEEDED_ROOM
 from faultlab.instruments.kernels.session import KernelCheck
 from faultlab.instruments.scout import INDUCTOR, MISUSED, OPEN, TRITON, TUNED
@@ -176,3 +176,8 @@ def test_a_call_that_runs_out_of_memory_is_made_again_once_the_copies_are_gone(h
         with nullcontext() if has_copies else pytest.raises(torch.OutOfMemoryError):
             assert torch.ones(len(kept)).tolist() == [1] * 8
     assert (NEEDED_ROOM in session.unchecked) == has_copies
+
+
+def test_the_self_test_passes_where_a_test_suite_has_empty_fill_its_tensors(monkeypatch):
+    monkeypatch.setattr(torch, "empty", torch.zeros)
+    assert self_test.unwritten_failure() is None
