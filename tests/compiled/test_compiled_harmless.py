@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import logging
+import math
 import random
 import time
 
@@ -14,9 +15,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from faultlab.hooks import operations
 from faultlab.instruments import budget
 from faultlab.instruments.compiled import pacing
 from faultlab.instruments.compiled.copies import ledger
+from faultlab.instruments.compiled.judging import Reference
 
 CALLS = 0
 
@@ -137,6 +140,19 @@ def test_more_precision_is_no_fault(checked, name):
         for dtype in torch.float32, torch.bfloat16:
             compiled(torch.randn(64, 64, dtype=dtype))
     assert not session.findings and session.counts["graph calls compared"] == 2
+
+
+@pytest.mark.parametrize("left", [[0.0, 1e30, 1e30], [math.nan] * 3, [0.0] * 3])
+@pytest.mark.parametrize("got", [[math.nan, 1e30, 1e30], [1e38, 0.0, -math.inf]])
+def test_unwritten_memory_is_no_difference_whatever_it_held(left, got):
+    def run(arithmetic):
+        if not arithmetic.noise:
+            return {"the result": torch.tensor(left)}
+        with operations.alone(arithmetic.bind):
+            return {"the result": torch.empty(3)}
+
+    ledger.review([torch.ones(1)])
+    assert Reference(run).differences({"the result": torch.tensor(got)}) == []
 
 
 def test_an_unstable_sort_may_order_its_ties_otherwise(checked):

@@ -95,12 +95,12 @@ def _widened(operator: Operator, call: Call) -> Call:
 
 class Noise:
     def __init__(self, seed: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def on(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+            self._generators[device] = torch.Generator(device).manual_seed(self.seed)
         return self._generators[device]
 
     def like(self, tensor: Tensor) -> Tensor:
@@ -114,6 +114,8 @@ def _unsettled(operator: Operator, call: Call, noise: Noise) -> Call:
 
     def unwritten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = call(args, kwargs)
+        if noise.seed % 2 and result.is_floating_point():  # a number may be lost beside what the eager run found there
+            return result.fill_(torch.nan)
         return result.copy_(noise.like(result).mul_(100))
 
     def any_order(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
