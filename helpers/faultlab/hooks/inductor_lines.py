@@ -61,16 +61,18 @@ class LaunchSite:
                 return next(filter(None, copies), [])
         nodes = {found[1]: found[2] for comment in comments if (found := _NODE.match(comment))}
         suspects = {node for node, target in nodes.items() if _INDIRECT.search(target)} or set(nodes)
-        return list(dict.fromkeys(line for node, line in self._lines.items() if node in suspects))
+        return self._lines_of(suspects)
 
     def allocations(self) -> list[Frame]:
         """The user's lines at which the compiled graph asks for `empty` memory."""
-        return list(dict.fromkeys(line for node, line in self._lines.items() if node.startswith("empty")))
+        return self._lines_of({node for node in self._lines if node.startswith("empty")})
 
     def makers(self, what: str) -> list[Frame]:
         """The user's lines at which the compiled graph computes a tensor such as "float32[4, 8]"."""
         short = re.sub(r"float|int", lambda word: word[0][0], what)
-        nodes = set(re.findall(rf'(?m)^\s*(\w+): "{re.escape(short)}', self.graph))
+        return self._lines_of(set(re.findall(rf'(?m)^\s*(\w+): "{re.escape(short)}', self.graph)))
+
+    def _lines_of(self, nodes: set[str]) -> list[Frame]:
         return list(dict.fromkeys(line for node, line in self._lines.items() if node in nodes))
 
     @cached_property

@@ -19,6 +19,7 @@ from faultlab.hooks.kernels import Kernel, Launch
 from faultlab.hooks.patching import wrap
 
 SECONDS = 15
+BYTE_TYPES = {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}  # by Triton's names, torch's
 _NAMES = {"fadd": "add", "fsub": "sub", "fmul": "mul", "fdiv": "div", "precise_divf": "div", "precise_sqrt": "sqrt"}
 _NAMES |= {"fp_trunc": "cast", "fp_to_fp": "cast", "si_to_fp": "cast", "masked_load": "load", "masked_store": "store"}
 _ARITHMETIC = ("fadd", "fsub", "fmul", "fdiv", "fcmp", "maxnumf", "minnumf", "maximumf", "minimumf", "dot", "fp_ext")
@@ -97,7 +98,7 @@ def _with_an_index(original: Any, tensor: Any, *args: Any) -> None:
 
 def _byte_type(dtype: Any) -> Any:
     """torch's name for one of Triton's 8-bit floats, or None."""
-    name = {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}.get(str(dtype.scalar))
+    name = BYTE_TYPES.get(str(dtype.scalar))
     return name and getattr(torch, name)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from faultlab.instruments.guard.control import Loop
-from faultlab.instruments.guard.ptx import NAME, Statement
+from faultlab.instruments.guard.ptx import NAME, Statement, type_of
 
 _INTEGER = re.compile(r"-?(?:0x[0-9a-fA-F]+|\d+)")
 _CONSTANT = re.compile(r"%n?(?:tid|ctaid)\.[xyz]|\[[^%]*\]")  # where the thread is, or a parameter
@@ -194,7 +194,7 @@ class Values:
         return value.first if value and value.step == "0" and not value.provided else None
 
     def _type(self, register: str) -> str:
-        return self._types.get(register) or self._types.get(register.rstrip("0123456789"), "")
+        return type_of(register, self._types)
 
 
 _OPERANDS = {"ld": 2, "mov": 2, "neg": 2, "abs": 2, "not": 2, "cvt": 2, "mad": 4, "selp": 4, "bfe": 4}

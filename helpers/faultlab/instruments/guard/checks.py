@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from faultlab.instruments.guard.accesses import Access
 from faultlab.instruments.guard.epilogue import choice_slot, slot
 from faultlab.instruments.guard.provenance import MIXED, Flow, Provenance
-from faultlab.instruments.guard.ptx import Statement
+from faultlab.instruments.guard.ptx import Statement, type_of
 
 BITS = {"16": "b16", "32": "b32", "64": "b64"}
 
@@ -48,7 +48,7 @@ def checked(
         return
     if statement.predicate is None:  # Triton has already given a masked load's results their `other` value
         for result in statement.results:
-            bits = types.get(result) or types.get(result.rstrip("0123456789"), "")
+            bits = type_of(result, types)
             if bits[1:] in BITS and result not in ",".join(operands[1:]).replace(",", " ").split():
                 yield f"mov.{BITS[bits[1:]]} {result}, 0;"
     yield f"@%fl_go {statement.opcode} {', '.join(operands)};"

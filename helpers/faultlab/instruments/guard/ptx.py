@@ -1,7 +1,7 @@
 """Reading PTX text into functions and statements, each with its place in the text so that it can be edited."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePath
@@ -82,6 +82,11 @@ class Function:
             if (types := re.findall(r"\.(\w+)", f"{s.opcode} {s.operands[0] if s.operands else ''}"))
             for name in NAME.findall(" ".join(s.operands))
         }
+
+
+def type_of(register: str, types: Mapping[str, str]) -> str:
+    """By a function's `register_types`; "" if it is not declared."""
+    return types.get(register) or types.get(register.rstrip("0123456789"), "")
 
 
 def parse(text: str, source_file: str | None = None) -> list[Function]:

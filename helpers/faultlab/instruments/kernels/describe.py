@@ -91,9 +91,9 @@ def unwritten(trail: Trail, what: str, share: tuple[int, int] | None, noticed: S
             advice=f'Name it in the decorator, as restore_value=["{trail.what}"], or read only what was written.',
             details={"cause": "autotune"},
         )
-    asked = trail.compiled.allocations() if trail.compiled else []
-    if is_inductors := bool(trail.compiled and not asked):
-        asked = trail.compiled.makers(trail.what) if trail.compiled else []
+    asked, advice = trail.compiled.allocations() if trail.compiled else [], _WRITE_IT
+    if trail.compiled and not asked:
+        asked, advice = trail.compiled.makers(trail.what), _INDUCTORS_BUFFER
     sources = [_at(frame, "possible allocation") for frame in asked]
     if len(sources) == 1:
         born, sources = sources[0], [replace(born, role="compiled call")]
@@ -112,7 +112,7 @@ def unwritten(trail: Trail, what: str, share: tuple[int, int] | None, noticed: S
         trail.writer,
         trail.reader,
         noticed,
-        advice=_INDUCTORS_BUFFER if is_inductors else _WRITE_IT,
+        advice=advice,
         access="read",
         details={"cause": "unwritten"},
     )

@@ -82,7 +82,7 @@ class Layouts:
         if any(map(_REQUIRES_A_LAYOUT.search, words)):
             return True
         numbers = self._numbers() if any(map(_PASSES_STRIDES.search, words)) else set()
-        usual = view.new_empty(view.shape, device="meta").stride()
+        usual = _contiguous_strides(view)
         odd = {
             ours
             for size, ours, theirs in zip(view.shape, view.stride(), usual, strict=True)
@@ -146,7 +146,7 @@ class Layouts:
     def _mistaken_stride(self, name: str, access: Sequence[Frame]) -> offsets.Term | None:
         """Where an access's offset is multiplied by a stride that the view would have if it were contiguous."""
         kernel, view = self._rehearser.kernel, self._views[name]
-        mistaken = set(view.new_empty(view.shape, device="meta").stride()) - {1, *view.stride()}
+        mistaken = set(_contiguous_strides(view)) - {1, *view.stride()}
         found = offsets.terms(kernel.source, given_to(kernel, self._launch), access, name)
         return next((term for term in found if mistaken.intersection(term.factors)), None)
 
@@ -161,6 +161,10 @@ def _is_view(tensor: Tensor) -> bool:
             return False
         reach += (size - 1) * stride
     return True
+
+
+def _contiguous_strides(view: Tensor) -> tuple[int, ...]:
+    return view.new_empty(view.shape, device="meta").stride()
 
 
 def _is_lined_up(other: Tensor, view: Tensor) -> bool:

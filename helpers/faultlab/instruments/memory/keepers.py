@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from faultlab.evidence.findings import Site
 from faultlab.instruments.sites import parsed
@@ -15,15 +16,21 @@ _MOST = 3  # with more, the name is too common to tell by
 def keepers(holder: str, files: Iterable[str]) -> list[Site]:
     """`holder` is an expression, such as `trainer.history['loss']`."""
     name = re.sub(r"\[[^\]]*\]", "", holder).rpartition(".")[2]
-    found = [(file, line) for file in dict.fromkeys(files) for line in _lines_adding_to(name, file)]
-    return [Site("kept", file, line) for file, line in found] if len(found) <= _MOST else []
+    return _few("kept", partial(_lines_adding_to, name), files)
 
 
 def autograd_hooks(files: Iterable[str]) -> list[Site]:
     """A hook on a tensor or a node keeps what it refers to, in a way that Python's collector may not see."""
-    nodes = ((file, node) for file in dict.fromkeys(files) for node in ast.walk(parsed(file)))
-    found = [(file, node.lineno) for file, node in nodes if isinstance(node, ast.Attribute) and node.attr in _HOOKS]
-    return [Site("hook that may keep it", file, line) for file, line in found] if len(found) <= _MOST else []
+    return _few("hook that may keep it", _lines_with_hooks, files)
+
+
+def _few(role: str, lines_in: Callable[[str], list[int]], files: Iterable[str]) -> list[Site]:
+    found = [Site(role, file, line) for file in dict.fromkeys(files) for line in lines_in(file)]
+    return found if len(found) <= _MOST else []
+
+
+def _lines_with_hooks(file: str) -> list[int]:
+    return [node.lineno for node in ast.walk(parsed(file)) if isinstance(node, ast.Attribute) and node.attr in _HOOKS]
 
 
 def _lines_adding_to(name: str, file: str) -> list[int]:

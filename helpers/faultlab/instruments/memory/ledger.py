@@ -77,12 +77,11 @@ class Ledger:
     def note_reads(self, arguments: Any) -> None:
         for value in flat(arguments):
             block = self._block_of(storage_of(value))
-            if not block or not block.is_kept:
+            if not block or not block.is_kept or block.was_read_late:
                 continue
             block.line.reads += not block.was_read
             block.was_read = True
-            age = min(self.step - block.born, block.line.made - block.number)
-            if age > SOON and not block.was_read_late:
+            if min(self.step - block.born, block.line.made - block.number) > SOON:
                 block.was_read_late = True
                 block.line.late_reads += 1
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from faultlab.evidence.findings import Frame
-from faultlab.hooks.kernel_replay import Block, Observer, kernel_frames
+from faultlab.hooks.kernel_replay import BYTE_TYPES, Block, Observer, kernel_frames
 from faultlab.instruments.nan import causes
 from faultlab.instruments.nan.scans import FINITE, INF, NAN
 
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
-_DTYPES |= {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
+_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"} | BYTE_TYPES
 _NOTE = "faultlab_step"
 
 
