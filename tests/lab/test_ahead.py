@@ -181,6 +181,21 @@ def test_a_step_that_needs_the_gpu_alone_does_its_imports_and_waits(marks, toy, 
     assert held.stdout == plain.stdout.replace("False", "True", 1)
 
 
+@pytest.mark.parametrize("debugged", [False, True])
+def test_a_program_under_cuda_gdb_does_not_share_the_gpu(marks, toy, stand_ins, monkeypatch, debugged):
+    monkeypatch.setattr(machine, "gpu", lambda: machine.Gpu("a stand-in", 90, "0", 1, memory=80 << 30))
+    path = toy / "casestudies/toy/case.toml"
+    path.write_text(path.read_text().replace('alone = ["run"]', "alone = []"))
+    wanted = ["gpu", "cuda-gdb-attaches"] if debugged else ["gpu"]
+    forecast("./step.sh a", ("./step.sh b", {"needs": wanted}))
+    lab = opened()
+    with turns.gpu_turn(turns.Ticket(company=4)):
+        lab.run("./step.sh a")
+        until(lambda: runs(marks, "b") or (debugged and turns._queue._waiting))
+        assert len(turns._queue._waiting) == debugged
+    assert lab.run("./step.sh b", needs=wanted).stdout.split() == runs(marks, "b")
+
+
 def test_a_held_step_has_the_gpu_only_while_one_of_its_processes_may_use_it(marks, toy, stand_ins):
     (toy / "casestudies/toy/twice.py").write_text(
         "import subprocess, sys\n"

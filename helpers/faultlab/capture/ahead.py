@@ -138,7 +138,8 @@ class Runner:
         device = machine.gpu() if uses_gpu(step) else None
         if device and step.label in self._rules.alone:
             return Held(ticket, self._rules.preload) if Held.suits(step) else Beside(ticket)
-        if device and not device.exclusive:
+        # cuda-gdb can hang for ever as it steps over a breakpoint, if other programs are on the GPU.
+        if device and not device.exclusive and "cuda-gdb-attaches" not in step.needs:
             ticket.company = max(1, device.memory // _MEMORY_FOR_EACH)
         return Beside(ticket)
 
