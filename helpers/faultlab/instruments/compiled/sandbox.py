@@ -129,8 +129,8 @@ class Sandbox:
             raise Undecided(f"it would add to the cache of {code.co_name}")
         if code not in self._known.covered and code not in self._met.covered:
             self._met.add_globals(code, frame.f_globals)
-            has_closure = code.co_freevars and is_users(code.co_filename) and not _was_made_by_dynamo(code)
-            functions = gc.get_referrers(code) if has_closure else []
+            has_closure = code.co_freevars and is_users(code.co_filename) and not _was_generated(code)
+            functions = gc.get_referrers(code) if has_closure else []  # slow: it visits every object
             self._met.add((code.co_name, one) for one in functions if isinstance(one, FunctionType))
             self._before += [holder.read() for holder in self._met.holders[len(self._before) :]]
         self._entered.add(code)
@@ -152,8 +152,10 @@ class Sandbox:
             raise Undecided(f"it calls {name} of {module.lstrip('_')}, whose effects could not be undone")
 
 
-def _was_made_by_dynamo(code: CodeType) -> bool:
-    return any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
+def _was_generated(code: CodeType) -> bool:
+    """By Dynamo, or for a dataclass."""
+    is_dynamos = any(name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names)
+    return is_dynamos or code.co_qualname.startswith("__create_fn__.")
 
 
 def _is_loading(frame: FrameType | None) -> bool:
