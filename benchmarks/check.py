@@ -1,8 +1,9 @@
 """What `faultlab check` costs on the correct programs of tests/correct, beside a plain run of each.
 
-    python benchmarks/check.py [--device cuda|cpu] [--rounds N] [NAME...]
+    python benchmarks/check.py [--device cuda|cpu] [--rounds N] [--warm] [NAME...]
 
-A first round fills the compilers' caches and is not counted. In each round the three ways take turns.
+A first round fills the compilers' caches and is not counted; --warm leaves it out. In each round the three ways
+take turns.
 """
 
 import argparse
@@ -29,7 +30,7 @@ def timed(command: list[str]) -> process.Completed:
 
 
 def spread(values: list[float]) -> str:
-    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+    return f"{median(values):.2f}" + (f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else "")
 
 
 def main() -> None:
@@ -37,13 +38,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--warm", action="store_true", help="the programs have been checked here before")
     options = parser.parse_args()
     usable = {path.stem for path in PROGRAMS.glob("*.py")} - (NEEDS_A_GPU if options.device == "cpu" else set())
     medians: dict[str, list[float]] = {"quick": [], "full": []}
     print("| Program | Plain, s | `--quick`, times | `check`, times | Its runs, s |\n|---|--:|--:|--:|---|")
     for name in options.names or sorted(usable):
         command = [sys.executable, str(PROGRAMS / f"{name}.py"), options.device]
-        rounds = [{way: timed([*WAYS[way], *command]) for way in WAYS} for _ in range(1 + options.rounds)][1:]
+        count = options.rounds + (not options.warm)
+        rounds = [{way: timed([*WAYS[way], *command]) for way in WAYS} for _ in range(count)][-options.rounds :]
         ratios = {way: [one[way].seconds / one["plain"].seconds for one in rounds] for way in medians}
         for way, values in ratios.items():
             medians[way].append(median(values))
