@@ -9,7 +9,6 @@ from typing import NamedTuple
 from faultlab.checking import hangs, host, instrumented, plain, sanitized
 from faultlab.checking.trial import DoesNotApply, Outcome, Outcomes, Trial
 from faultlab.evidence.findings import Finding
-from faultlab.evidence.report import total_checked
 from faultlab.instruments import NAMES, declared, lifeline
 from faultlab.readers.logs.folding import is_symptom
 
@@ -70,15 +69,11 @@ def _launch_unknown(trial: Trial) -> bool:
 def _second_run(trial: Trial) -> Outcomes:
     """The instruments that change the program, of which the first run saw a need."""
     if _still_looking(trial):
-        needed, limit = _needed(_counted(trial)), None
+        needed, limit = _needed(trial.counted), None
     else:  # the first run was stopped at its fault, and this one need go little further
         needed, limit = _explainers(trial), _SPARE_SECONDS + _SLOWER * trial.seconds["plain"]
     idle: Outcomes = {name: DoesNotApply("the command did nothing that it checks") for name in _SECOND}
     return idle | (instrumented.own_run(trial, needed, limit) if needed else {})
-
-
-def _counted(trial: Trial) -> dict[str, int]:
-    return total_checked(trial.first.reports if trial.first else [])
 
 
 def _needed(counted: dict[str, int]) -> list[str]:
@@ -87,7 +82,7 @@ def _needed(counted: dict[str, int]) -> list[str]:
 
 def _explainers(trial: Trial) -> list[str]:
     """The second run's instruments that may find the cause of the first finding."""
-    counted = _counted(trial)
+    counted = trial.counted
     needed = _needed(counted)
     return [name for name in needed if any(declared(name).may_explain(one, counted) for one in trial.findings[:1])]
 

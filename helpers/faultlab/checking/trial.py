@@ -148,6 +148,11 @@ class Trial:
         self.interrupted |= done.interrupted
         return run
 
+    @property
+    def counted(self) -> dict[str, int]:
+        """The totals of the first run's instruments."""
+        return total_checked(self.first.reports if self.first else [])
+
     def matters(self, finding: Finding) -> bool:
         """Whether no --ignore pattern matches it."""
         files = [finding.file, PurePath(finding.file).name] if finding.file else []
@@ -167,7 +172,7 @@ class Trial:
         """A program that resumes from its checkpoint does nothing the second time."""
         if self.first is None or not run.ended_by_itself or run.failed:
             return None
-        before, now = total_checked(self.first.reports), total_checked(run.reports)
+        before, now = self.counted, total_checked(run.reports)
         for what in census.WORK:
             if now.get(what, 0) < SAME_WORK * before.get(what, 0):
                 return (

@@ -62,6 +62,16 @@ def obstacle() -> str | None:
     return None
 
 
+def once_started(action: Callable[[], object]) -> None:
+    """Call `action` as the program starts CUDA, before its first allocation."""
+    torch.cuda._lazy_call(action)
+
+
+def set_caching(on: bool) -> None:
+    """For later allocations. Each tensor is freed in the way that it was allocated."""
+    torch._C._cuda_cudaCachingAllocator_enable(on)
+
+
 class Recorder:
     """The allocator's history. It starts when the program first uses CUDA, as sooner would initialise CUDA early."""
 
@@ -70,7 +80,7 @@ class Recorder:
         self._wanted, self._ours = True, False
         memory = torch.cuda.memory
         self._unhook = undo_all(*(wrap_eager(memory, name, self._set) for name in _SETTERS if hasattr(memory, name)))
-        torch.cuda._lazy_call(self._start)
+        once_started(self._start)
 
     def stop(self) -> None:
         if self._ours and torch.cuda.is_initialized():  # it is not, in a forked child

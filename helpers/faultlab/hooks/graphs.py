@@ -111,6 +111,38 @@ _subscribers: Subscribers[Listener] = Subscribers(lambda: when_imported("torch.c
 _own_nodes: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def on_pool_use(change: Callable[[int], object], failed: Callable[[str], None]) -> Undo:
+    """Call `change(1)` before a graph may use its private pool, and `change(-1)` after.
+
+    That is during a capture, and while Inductor warms up, records or replays under mode="reduce-overhead".
+    """
+
+    def begin(original: Any, *args: Any, **kwargs: Any) -> None:
+        change(1)
+        original(*args, **kwargs)
+
+    def end(original: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        finally:
+            change(-1)
+
+    def captures(module: ModuleType) -> Undo:
+        return undo_all(wrap(module.CUDAGraph, "capture_begin", begin), wrap(module.CUDAGraph, "capture_end", end))
+
+    def run(original: Any, *args: Any, **kwargs: Any) -> Any:
+        change(1)
+        return end(original, *args, **kwargs)
+
+    def trees(module: ModuleType) -> Undo:
+        return wrap(module.CUDAGraphTreeManager, "run", run)
+
+    return undo_all(
+        when_imported("torch.cuda.graphs", captures, failed),
+        when_imported("torch._inductor.cudagraph_trees", trees, failed),
+    )
+
+
 def record_anew(failed: Callable[[str], None]) -> Undo:
     """Have Inductor replay, under mode="reduce-overhead", only graphs that it recorded while this was in force.
 

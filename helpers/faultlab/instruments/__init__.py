@@ -20,6 +20,7 @@ NAMES = (
     "kernels",
     "census",
     "scout",
+    "uncached",
     "collectives",
     "tracer",
 )

@@ -1,15 +1,15 @@
-"""Watching for the first launch, the first autotuning and the first `empty` tensor that is not simply overwritten."""
+"""Watching for the first launch, autotuning and capture, and for an `empty` tensor that is not simply overwritten."""
 
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from faultlab.hooks import autotuning, host_reads, inductor_buffers, launches, operations
+from faultlab.hooks import autotuning, graphs, host_reads, inductor_buffers, launches, operations
 from faultlab.hooks.kernels import Kernel, Launch, Start
 from faultlab.hooks.operations import Call, Effect, Operator
 from faultlab.instruments.kernels.operators import Roles, capacity, is_collective, is_custom, is_whole, plain
 from faultlab.instruments.kernels.promises import broken, promises_of
-from faultlab.instruments.scout import DECLARATION, INDUCTOR, MISUSED, OPEN, TRITON, TUNED
+from faultlab.instruments.scout import CAPTURED, DECLARATION, INDUCTOR, MISUSED, OPEN, TRITON, TUNED
 from faultlab.instruments.session import Session
 
 
@@ -24,6 +24,7 @@ class Scout(Session):
             host_reads.listen(lambda tensor: self.safely(self._read, tensor)),
             inductor_buffers.on_allocation(lambda buffer: self._note(INDUCTOR)),
             autotuning.listen(autotuning.Listener(self._tuned, lambda is_tritons, run: run(), lambda why: None)),
+            graphs.listen(graphs.Listener(ended=lambda graph: self._note(CAPTURED))),
         )
 
     def self_test(self) -> None:
