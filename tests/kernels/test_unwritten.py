@@ -37,6 +37,16 @@ def report_of(work, kind=KernelCheck):
     return session.report()
 
 
+@torch.library.custom_op("scouted::version", mutates_args=())
+def version() -> int:
+    return 1
+
+
+@torch.library.custom_op("scouted::made", mutates_args=())
+def made() -> torch.Tensor:
+    return torch.empty(4)
+
+
 def half_filled(dtype=torch.float32, size=8):
     buffer = torch.empty(size, dtype=dtype)
     buffer[: size // 2] = 1
@@ -133,6 +143,8 @@ def test_what_was_computed_but_never_read_is_listed():
         (half_filled, True),
         (lambda: torch.empty(4).add_(1), True),
         (lambda: torch.zeros(4).resize_(8).sum(), True),
+        (lambda: version(), False),
+        (lambda: made(), True),
     ],
 )
 def test_there_is_a_second_run_only_for_memory_that_was_left_open(work, is_needed):
