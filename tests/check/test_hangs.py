@@ -47,7 +47,7 @@ def left_running():
     return [
         one
         for one in psutil.process_iter(["cmdline", "cwd"])
-        if one.info["cwd"] == str(Path.cwd()) and "planted" in str(one.info["cmdline"])
+        if one.info["cwd"] == str(Path.cwd()) and str(PLANTED) in str(one.info["cmdline"])
     ]
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import gc
 import itertools
 import logging
 import math
@@ -238,6 +239,7 @@ def test_other_rounding_leaves_a_saturated_sigmoid_a_probability(checked, device
 @pytest.mark.gpu
 def test_no_copy_stays_on_the_gpu_while_the_program_runs(checked):
     def held_at_each_point():
+        gc.collect()  # or earlier garbage could go in the middle
         x, held = torch.randn(1024, 1024, device="cuda", requires_grad=True), []
         before = torch.cuda.memory_allocated()
 

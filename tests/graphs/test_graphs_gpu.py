@@ -1,5 +1,6 @@
 """The graph checker on real captures: planted faults, their twins, and correct uses of graphs."""
 
+import gc
 import runpy
 import sys
 from pathlib import Path
@@ -28,9 +29,18 @@ def checked(program):
     return session.report()
 
 
+def plug_holes():
+    """Which tensor gets a freed block depends on the holes that earlier tests have left in the pool."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    segments = [one for one in torch.cuda.memory_snapshot() if one["segment_type"] == "small" and not one["stream"]]
+    holes = [block["size"] for one in segments for block in one["blocks"] if block["state"] == "inactive"]
+    return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in holes if size <= 1 << 20]
+
+
 def run(script, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", [str(script), *arguments])
-    torch.cuda.empty_cache()
+    _plugs = plug_holes()
     return checked(lambda: runpy.run_path(str(script)))
 
 

@@ -58,10 +58,11 @@ def test_on_the_gpu(check, name, line):
     assert check(SAMPLES / f"{name}.py", "--fixed") == []
 
 
-@pytest.mark.gpu
-def test_gpu_tensors_are_followed_under_tritons_interpreter(check, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_tensors_are_followed_under_tritons_interpreter(check, monkeypatch, device):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    assert [found.line for found in check(SAMPLES / "running_summary.py")] == [21]
+    (finding,) = check(PROGRAMS / "narrow_store.py", device)
+    assert "# BUG" in text(finding)
 
 
 @pytest.mark.gpu

@@ -38,7 +38,7 @@ class Run:
 
     @property
     def trace(self):
-        assert len(self.traces) == 1, self.said
+        assert len(self.traces) == 1, json.dumps(self.said)
         return self.traces[0]
 
 
@@ -170,7 +170,8 @@ def test_inductors_kernels_are_filtered_and_their_tensors_named(traced):
 def test_registers_lead_from_the_fault_to_the_wild_index(traced, kernels, scenario):
     run = traced(kernels, scenario, instrument="reg_trace")
     (found,) = run.trace.findings
-    assert (run.exit_code, found.address, found.details["visit"]) == (1, run.pointers["in"] + 4 * (3 * FAR + 1), 5)
+    wild = run.pointers["in"] + 4 * (3 * FAR + 1)
+    assert (run.exit_code, found.address, found.details.get("visit")) == (1, wild, 5), json.dumps(run.said)
     lane = found.details["lanes"][0]
     assert FAR in [values[lane] for one in run.trace.executions() for values in one.after.values()]
     if scenario == "gather":
