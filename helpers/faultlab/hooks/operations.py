@@ -54,6 +54,11 @@ class Operator(NamedTuple):
     overload: Any = None  # the operator itself
     is_random: bool = False
 
+    @property
+    def has_tensors(self) -> bool:
+        """Whether it takes or returns any. Importing torchvision calls one that only gives a version number."""
+        return self.overload is None or "Tensor" in str(self.overload._schema)
+
     def operands(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Operand]:
         if self.parameters is None:
             return [(value, "read", None) for value in (*args, *kwargs.values())]

@@ -25,11 +25,6 @@ def is_custom(operator: Operator) -> bool:
     return operator.parameters is not None and not _TORCHS.match(operator.name) and not is_collective(operator)
 
 
-def has_tensors(operator: Operator) -> bool:
-    """Whether it takes or returns any. Importing torchvision calls one that only gives a version number."""
-    return "Tensor" in str(operator.overload._schema)
-
-
 class Roles:
     def __init__(self, operator: Operator) -> None:
         self._operator = operator

@@ -7,15 +7,7 @@ from typing import Any
 from faultlab.hooks import autotuning, graphs, host_reads, inductor_buffers, launches, operations
 from faultlab.hooks.kernels import Kernel, Launch, Start
 from faultlab.hooks.operations import Call, Effect, Operator
-from faultlab.instruments.kernels.operators import (
-    Roles,
-    capacity,
-    has_tensors,
-    is_collective,
-    is_custom,
-    is_whole,
-    plain,
-)
+from faultlab.instruments.kernels.operators import Roles, capacity, is_collective, is_custom, is_whole, plain
 from faultlab.instruments.kernels.promises import broken, promises_of
 from faultlab.instruments.scout import CAPTURED, DECLARATION, INDUCTOR, MISUSED, OPEN, TRITON, TUNED
 from faultlab.instruments.session import Session
@@ -85,7 +77,7 @@ class Scout(Session):
             return collective
         if operator.effect is Effect.ALLOCATES:
             return allocates
-        if is_custom(operator) and has_tensors(operator):  # what it allocates is not heard here
+        if is_custom(operator) and operator.has_tensors:  # what it allocates is not heard here
             self._note(OPEN)
         roles = Roles(operator)
         return computes if operator.effect is Effect.COMPUTES else call
