@@ -54,13 +54,29 @@ def test_it_knows_what_a_kernel_writes_and_its_log_assembles(work, name):
         assert assemble(ptx.rewrite(list(types), keep_last), built.metadata._asdict()).startswith(b"\x7fELF")
 
 
-def test_a_kernel_compiles_without_its_hint_and_loses_its_vectors():
-    path = Path(__file__).parents[1] / "planted" / "kernels" / "false_hint.py"
+HINTED = Path(__file__).parents[1] / "planted" / "kernels" / "false_hint.py"
+HOPPER = GPUTarget("cuda", 90, 32)
+
+
+def with_its_hint(path):
     kernel = triton.runtime.jit.JITFunction(runpy.run_path(str(path))["keep_heads"].fn)
-    types, target = {"rows": F32, "lengths": I32, "out": F32}, GPUTarget("cuda", 90, 32)
-    built = compile_kernel(kernel, types, {"FIXED": 0}, dict.fromkeys(types, 16), 4, target)
+    types = {"rows": F32, "lengths": I32, "out": F32}
+    return compile_kernel(kernel, types, {"FIXED": 0}, dict.fromkeys(types, 16), 4, HOPPER)
+
+
+def test_a_hint_is_placed_in_the_file_that_runs_though_the_cache_names_an_earlier_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    (earlier := tmp_path / "earlier.py").write_text(HINTED.read_text())
+    with_its_hint(earlier)
+    earlier.unlink()
+    ttir = with_its_hint(HINTED).asm["ttir"]
+    where = hints.source_of(ttir, hints.hinted_lines(ttir)[0], str(HINTED))
+    assert str(earlier) in ttir and where.file == str(HINTED)
+    assert "# BUG" in HINTED.read_text().splitlines()[where.line - 1]
+
+
+def test_a_kernel_compiles_without_its_hint_and_loses_its_vectors():
+    built = with_its_hint(HINTED)
     ttir = built.asm["ttir"]
-    lines = hints.hinted_lines(ttir)
-    assert "# BUG" in path.read_text().splitlines()[hints.source_of(ttir, lines[0]).line - 1]
-    plain = hints.compile_without(ttir, lines[:1], built.metadata._asdict(), target)
+    plain = hints.compile_without(ttir, hints.hinted_lines(ttir)[:1], built.metadata._asdict(), HOPPER)
     assert ["st.global.v4" in one.asm["ptx"] for one in (built, plain)] == [True, False]

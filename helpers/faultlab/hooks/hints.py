@@ -27,8 +27,11 @@ def hinted_lines(ttir: str) -> list[int]:
     return [number for number, line in enumerate(ttir.split("\n")) if _HINT.search(line)]
 
 
-def source_of(ttir: str, line: int) -> Frame:
-    """The IR knows where the value was made, so the hint is the next one in that file."""
+def source_of(ttir: str, line: int, source_file: str | None) -> Frame:
+    """The IR knows where the value was made, so the hint is the next one in that file.
+
+    `source_file` corrects the kernel's own path: Triton's cache keeps that of the first copy that it compiled.
+    """
     places = dict(re.findall(r"(?m)^(#loc\d*) = (.*)", ttir))
     text = ttir.split("\n")[line].rpartition(" loc(")[2]
     while (found := _PLACE.search(text)) and found[3]:
@@ -36,6 +39,8 @@ def source_of(ttir: str, line: int) -> Frame:
     if not found:
         return Frame()
     file, first = found[1], int(found[2])
+    if source_file and places.get("#loc", "").startswith(f'loc("{file}":'):
+        file = source_file
     lines = (number for number in range(first, first + _NEARBY) if _CALL.search(linecache.getline(file, number)))
     return Frame(file=file, line=next(lines, first))
 

@@ -57,5 +57,6 @@ class Hints:
             return None
         self._lines = []
         cures = (one for one in lines if agree(right, rehearser.results(hints.without(kernel, [one]), launch)))
-        where = hints.source_of(kernel.code("ttir"), next(cures, lines[0]) if len(lines) > 1 else lines[0])
+        culprit = next(cures, lines[0]) if len(lines) > 1 else lines[0]
+        where = hints.source_of(kernel.code("ttir"), culprit, kernel.source.file)
         return describe.false_hint(kernel, where, "something that is false: without the hint, its results change")
