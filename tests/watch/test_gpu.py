@@ -1,5 +1,6 @@
 """What only a GPU can show: no waiting, no change to the allocator's choices, and a real late write."""
 
+import gc
 import inspect
 import json
 
@@ -53,6 +54,7 @@ def test_the_allocator_sees_the_same_events(watch, options):
 
     def events():
         model.zero_grad()
+        gc.collect()  # or earlier tests' garbage could be freed in the middle
         torch.cuda.memory._record_memory_history("all", context=None, clear_history=True)
         step()
         step()
