@@ -16,6 +16,8 @@ from faultlab.instruments.kernels.races.logged_ptx import LoggedPtx
 
 pytestmark = pytest.mark.live
 F32, F16, I32 = "*fp32", "*fp16", "*i32"
+HINTED = Path(__file__).parents[1] / "planted" / "kernels" / "false_hint.py"
+HOPPER = GPUTarget("cuda", 90, 32)
 # A kernel's pointers and constants; then the arguments that it writes, and those through which it looks at others.
 KERNELS = {
     "split_k": ({"a": F16, "b": F16, "c": F16}, {"N": 32, "K": 64, "SPLIT": 2}, {"c"}, set()),
@@ -43,7 +45,7 @@ def work():
 def test_it_knows_what_a_kernel_writes_and_its_log_assembles(work, name):
     types, constants, written, observed = KERNELS[name]
     kernel = triton.runtime.jit.JITFunction(getattr(work, name).fn)
-    built = compile_kernel(kernel, types, constants, dict.fromkeys(types, 16), 4, GPUTarget("cuda", 90, 32))
+    built = compile_kernel(kernel, types, constants, dict.fromkeys(types, 16), 4, HOPPER)
     ptx = LoggedPtx(built.asm["ptx"], list(types))
     assert {one for site in ptx.sites if site.kind != "read" for one in site.names} == written
     assert {one for site in ptx.sites if site.observes for one in site.names} == observed
@@ -52,10 +54,6 @@ def test_it_knows_what_a_kernel_writes_and_its_log_assembles(work, name):
         assert assemble(skewed_ptx.rewrite(ptx, list(types), 2), built.metadata._asdict()).startswith(b"\x7fELF")
     for keep_last in 0, 2:
         assert assemble(ptx.rewrite(list(types), keep_last), built.metadata._asdict()).startswith(b"\x7fELF")
-
-
-HINTED = Path(__file__).parents[1] / "planted" / "kernels" / "false_hint.py"
-HOPPER = GPUTarget("cuda", 90, 32)
 
 
 def with_its_hint(path):
