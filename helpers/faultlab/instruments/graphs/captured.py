@@ -26,8 +26,16 @@ class Held:
     storage: "weakref.ref[Any]"
     shared: bool = False  # it lies in the pool that every tensor draws on
     freed: Stack | None = None
-    new_owner: Stack | None = None
+    owners: list[tuple["weakref.ref[Any]", Stack]] = field(default_factory=list)  # storages made in its block since
     reported: bool = False
+
+    def given_to(self, storage: Any, made: Stack) -> None:
+        self.owners = [*(owner for owner in self.owners if owner[0]() is not None), (weakref.ref(storage), made)]
+
+    @property
+    def new_owner(self) -> Stack | None:
+        """Where the oldest owner that is still alive was made. A replay cannot harm a temporary that has gone."""
+        return next((made for storage, made in self.owners if storage() is not None), None)
 
 
 @dataclass(eq=False)

@@ -202,9 +202,10 @@ class Graphs(Session):
         made = {tensor.untyped_storage().data_ptr(): tensor for tensor, _ in _on_gpu([(result, None, None)])}
         made = {address: tensor for address, tensor in made.items() if address not in given}
         for held in list(self._freed):
-            sizes = ((address, tensor.untyped_storage().nbytes()) for address, tensor in made.items())
-            if any(address < held.address + held.size and held.address < address + size for address, size in sizes):
-                held.new_owner = self._stacks.here()
+            for address, tensor in made.items():
+                storage = tensor.untyped_storage()
+                if address < held.address + held.size and held.address < address + storage.nbytes():
+                    held.given_to(storage, self._stacks.here())
         if not (capture := self._capture) or not (given or made):
             return
         stack = self._stacks.here()
