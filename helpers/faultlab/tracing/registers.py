@@ -149,8 +149,9 @@ class _Session:
         plan = [
             {"offset": at, "registers": names, "in_loop": at in stops.loop} for at, names in stops.registers().items()
         ]
-        for _ in range(3):
+        for attempt in range(3):
             request = {"task": "follow", **target, "stops": plan, "access": address_formula(start)}
+            request["hold"] = attempt > 0  # keep the other warps still wherever that is possible
             seen = self._ask(**request, visit=visit or (None if stops.loop else 1))
             first = {name: (seen.get("fault") or {}).get(name, target[name]) for name in ("block", "warp")}
             if visit is None and stops.loop and seen["visits"] and not (may_move and target | first != target):

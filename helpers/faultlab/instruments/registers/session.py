@@ -154,9 +154,12 @@ class Warp:
     def advance(self, stops: list[int], here: int | None) -> int | None:
         """Move on to the next of `stops` that the warp reaches. None if it never does."""
         ahead = [stop - here for stop in stops if stop > here] if here is not None else []
-        if ahead and min(ahead) <= STEP_LIMIT * INSTRUCTION_BYTES:
+        steps = min(ahead) // INSTRUCTION_BYTES if ahead else 0
+        if here is not None and self.request.get("hold"):  # round a loop too, which is slower
+            steps = STEP_LIMIT
+        if 0 < steps <= STEP_LIMIT:
             self._arm([])  # stepping holds every other warp still, so none can fault first
-            for _ in range(min(ahead) // INSTRUCTION_BYTES):
+            for _ in range(steps):
                 if not self.program.go("stepi"):
                     return None
                 if value("$pc") - self.entry in stops:
