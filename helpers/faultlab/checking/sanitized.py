@@ -39,6 +39,8 @@ def memcheck(trial: Trial) -> Outcome:
         outcome = _sanitized(trial, "memcheck", options, cached)
         what = "graph capture" if capturing else "the command"
         why = f"{what} fails with the caching allocator off, so memcheck ran with it on"
+        if outcome.failed and not capturing:
+            why = "the command fails with the caching allocator off or on, so memcheck may have missed its later work"
         outcome.unchecked.append(Unchecked(_IN_THE_POOL, why))
     return outcome
 
