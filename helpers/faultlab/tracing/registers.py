@@ -145,26 +145,46 @@ class _Session:
     def read(
         self, target: dict[str, Any], stops: Stops, start: Instruction, visit: int | None, may_move: bool
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The warp that was read, and what was seen. Where many warps are bad, another may fault first this time."""
+        """The warp that was read, and what was seen.
+
+        In a loop, one run counts the visits and the next reads the last. It tries again if another warp faults first,
+        or if the two runs disagree, as they can when other programs use the GPU.
+        """
         plan = [
             {"offset": at, "registers": names, "in_loop": at in stops.loop} for at, names in stops.registers().items()
         ]
+        formula, counts, read = address_formula(start), visit is None and bool(stops.loop), None
         for attempt in range(3):
-            request = {"task": "follow", **target, "stops": plan, "access": address_formula(start)}
+            request = {"task": "follow", **target, "stops": plan, "access": formula}
             request["hold"] = attempt > 0  # keep the other warps still wherever that is possible
-            seen = self._ask(**request, visit=visit or (None if stops.loop else 1))
-            first = {name: (seen.get("fault") or {}).get(name, target[name]) for name in ("block", "warp")}
-            if visit is None and stops.loop and seen["visits"] and not (may_move and target | first != target):
+            seen = self._ask(**request, visit=None if counts else visit or 1)
+            counted = counts and seen["visits"] and not (may_move and _faulted(target, seen) != target)
+            if counted:
                 seen = self._ask(**request, visit=seen["visits"])
-                first = {name: (seen.get("fault") or {}).get(name, target[name]) for name in ("block", "warp")}
             if seen["reached"]:
-                return target, seen
-            if not may_move or target | first == target:
+                read = target, seen
+                too_early = counted and may_move and formula and not _bad_lanes(formula, seen)
+                if attempt or not too_early:
+                    break
+            elif may_move and _faulted(target, seen) != target:
+                target = _faulted(target, seen)
+            elif not (counted and seen.get("fault")):
                 break
-            target = target | first
+        if read:
+            return read
         who = f"warp {target['warp']} of block {','.join(map(str, target['block']))} in launch {target['launch']}"
         end = "the GPU faulted" if seen.get("fault") else "it ended"
         raise Inconclusive(f"{who} had reached {target['pc']:#x} {seen['visits']} times when {end}; choose another")
+
+
+def _faulted(target: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+    """The target, moved to the warp that faulted in this run, if one is known."""
+    return target | {name: (seen.get("fault") or {}).get(name, target[name]) for name in ("block", "warp")}
+
+
+def _bad_lanes(formula: dict[str, Any] | None, seen: dict[str, Any]) -> list[int]:
+    size = formula["size"] if formula else 1
+    return sorted({*seen["unmapped"], *(lane for lane, at in enumerate(seen["addresses"]) if at and at % size)})
 
 
 def _trace(
@@ -173,8 +193,7 @@ def _trace(
     records = records_from(stops, seen["snapshots"])
     start = code.kernel.at(target["pc"])
     formula, addresses = address_formula(start), seen["addresses"]
-    misaligned = [lane for lane, address in enumerate(addresses) if address and formula and address % formula["size"]]
-    bad = sorted({*seen["unmapped"], *misaligned})
+    bad = _bad_lanes(formula, seen)
     if formula:
         records[-1] |= {"addresses": [address or 0 for address in addresses], "bad": sum(1 << lane for lane in bad)}
         records[-1] |= {"access": formula["access"], "size": formula["size"]}
