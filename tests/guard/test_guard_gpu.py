@@ -128,6 +128,8 @@ def test_what_cannot_be_checked_runs_as_before_and_is_listed(k):
 
 
 def test_a_kernel_that_cannot_be_guarded_still_runs(k, monkeypatch):
+    with lenient():
+        k.inlined[(1,)](ones(9), ones(1))  # the self-test, whose result the process keeps, needs the real ptxas
     monkeypatch.setattr(twins, "assemble", lambda ptx, metadata: ptxas.assemble(ptx + "nonsense", metadata))
     out = ones(4)
     with faultlab.guard() as guard:

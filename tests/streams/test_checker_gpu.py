@@ -175,10 +175,14 @@ def test_a_storage_resized_to_nothing_is_freed():
 
 
 def test_memory_given_back_to_the_driver_is_safe():
+    size = torch.cuda.memory_reserved() // 4 + 16 * N  # too large to share a segment that a living tensor keeps
+
     def program():
-        on_side(torch.zeros(16 * N, device="cuda"))
+        on_side(torch.zeros(size, device="cuda"))
+        reserved = torch.cuda.memory_reserved()
         torch.cuda.empty_cache()
-        torch.zeros(16 * N, device="cuda")
+        assert torch.cuda.memory_reserved() <= reserved - 4 * size
+        torch.zeros(size, device="cuda")
 
     assert not checked(program).findings
 
