@@ -10,6 +10,8 @@ from model import ITEMS, SLOTS, WIDTH
 # A graph that comes from the cache on disk skips the passes that we want to watch.
 torch._inductor.config.fx_graph_cache = False
 torch._functorch.config.enable_autograd_cache = False
+# Scalar C++ will do. To probe for vector instructions, Inductor may import torch ten more times in every run.
+torch._inductor.config.cpp.vec_isa_ok = False
 
 
 def parser(description):
